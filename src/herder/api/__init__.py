@@ -1,0 +1,1 @@
+"""The client dialects. Each turns bytes into a request and events into bytes, with no I/O."""

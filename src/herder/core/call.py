@@ -1,0 +1,55 @@
+"""Who is asking. A call is always an argument, never ambient state."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct, field
+
+
+class Source(Protocol):
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+
+class Flow:
+    """Passes a slow client's backpressure on to the upstream streams that feed it."""
+
+    __slots__ = ("_sources", "paused")
+
+    def __init__(self) -> None:
+        self._sources: list[Source] = []
+        self.paused = False
+
+    def attach(self, source: Source) -> None:
+        self._sources.append(source)
+        if self.paused:
+            source.pause()
+
+    def detach(self, source: Source) -> None:
+        self._sources.remove(source)
+
+    def pause(self) -> None:
+        self.paused = True
+        for source in self._sources:
+            source.pause()
+
+    def resume(self) -> None:
+        self.paused = False
+        for source in tuple(self._sources):
+            source.resume()
+
+
+class Call(Struct, kw_only=True):
+    id: str
+    """The request id that the client sees. The client may have chosen it, so it need not be unique."""
+    endpoint: str = ""
+    """The dialect's name, for metrics."""
+    tenant: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The client's headers, looked up by lower-case name."""
+    forwarded: Mapping[str, str] = field(default_factory=dict)
+    """The headers that go on to workers."""
+    flow: Flow = field(default_factory=Flow)
+    worker_id: str | None = None
+    """The worker of the latest attempt."""

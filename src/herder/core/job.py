@@ -1,0 +1,37 @@
+"""One sequence for a token engine to generate, and what the engine says back."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from herder.core.prompt import TokenIds
+from herder.core.request import Constraint, Sampling
+
+
+class Job(Struct, kw_only=True):
+    id: str
+    """Unique to this attempt."""
+    ids: TokenIds
+    sampling: Sampling
+    """With the model's defaults filled in, and `max_tokens` always set."""
+    constraint: Constraint | None = None
+
+
+class Logprob(Struct, frozen=True):
+    id: int
+    logprob: float | None
+    alternatives: tuple[tuple[int, float], ...] = ()
+
+
+class JobEnd(Struct, frozen=True):
+    reason: Literal["stop", "length"]
+    stop_token: int | None = None
+
+
+class TokenSink(Protocol):
+    def prefilled(self, cached_tokens: int, prompt_logprobs: Sequence[Logprob] | None) -> None:
+        """Called once, before any tokens."""
+
+    def tokens(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
+        """New tokens only, a final stop token included. Returning False aborts the job."""

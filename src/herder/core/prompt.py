@@ -1,0 +1,24 @@
+"""A prompt as an engine reads it."""
+
+from array import array
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from herder.core.request import Constraint
+
+TokenIds: TypeAlias = "array[int]"
+"""Ids packed as uint32 (`array("I")`), so that hashing and sending them needs no Python loop."""
+
+
+def pack_ids(ids: Sequence[int] = ()) -> TokenIds:
+    return array("I", ids)
+
+
+class Prompt(Struct, frozen=True):
+    ids: TokenIds
+    text: str | None = None
+    """The text that `ids` encode, unless the caller sent ids."""
+    constraint: Constraint | None = None
+    """What the output must follow: the request's own constraint, or one that forces its tool choice."""

@@ -1,0 +1,129 @@
+"""What the caller wants, in no dialect's terms."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+
+class Text(Struct):
+    text: str
+
+
+class Reasoning(Struct):
+    text: str
+
+
+class ToolCall(Struct):
+    id: str
+    name: str
+    arguments: str
+    """JSON text, as the caller sent it. It may be malformed."""
+
+
+class MediaRef(Struct):
+    modality: Literal["image", "video", "audio"]
+    url: str
+
+
+Part = Text | Reasoning | ToolCall | MediaRef
+
+
+class Message(Struct):
+    role: str
+    """`system`, `developer`, `user`, `assistant`, `tool`, or one that only the model's template knows."""
+    parts: list[Part]
+    name: str | None = None
+    tool_call_id: str | None = None
+
+
+class Tool(Struct):
+    definition: dict[str, Any]
+    """`name`, `description`, `parameters` and `strict`, in the caller's key order, which templates print."""
+
+    @property
+    def name(self) -> str:
+        return str(self.definition["name"])
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.definition.get("parameters") or {}
+
+
+class ToolChoice(Struct, frozen=True):
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] | None = None
+    """The tools that may be called, if not all. A named choice is `required` with one name."""
+    parallel: bool = True
+
+
+ConstraintKind = Literal["json_object", "json_schema", "regex", "grammar", "choice", "structural_tag"]
+
+
+class Constraint(Struct, frozen=True):
+    kind: ConstraintKind
+    value: str = ""
+    """The pattern or grammar; JSON text for a schema, a structural tag or a list of choices."""
+
+
+class Sampling(Struct, kw_only=True):
+    """How one choice is drawn. None leaves a value to the model's defaults."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    """0 turns it off."""
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    seed: int | None = None
+    stop_token_ids: tuple[int, ...] = ()
+    ignore_eos: bool = False
+    logit_bias: dict[int, float] | None = None
+    logprobs: int | None = None
+    """How many alternatives to give beside each token's own logprob; None gives no logprobs."""
+    prompt_logprobs: int | None = None
+
+
+class Decoding(Struct, frozen=True, kw_only=True):
+    """How token ids become the caller's text. The gateway applies these itself."""
+
+    stop: tuple[str, ...] = ()
+    include_stop: bool = False
+    skip_special_tokens: bool = True
+    token_ids: bool = False
+    """Whether the sink is told the generated ids too."""
+
+
+class Templating(Struct, frozen=True, kw_only=True):
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    add_special_tokens: bool | None = None
+    """None adds them to plain prompts only, since a template writes its own."""
+    reasoning_effort: str | None = None
+    variables: dict[str, Any] | None = None
+
+
+class Request(Struct, kw_only=True):
+    model: str | None
+    """None stands for the fleet's only model."""
+    messages: list[Message] = field(default_factory=list)
+    prompts: list[str | list[int]] = field(default_factory=list)
+    """Plain prompts in place of messages. Choice `i * n + j` is sample j of prompt i."""
+    n: int = 1
+    stream: bool = False
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: ToolChoice = ToolChoice()
+    constraint: Constraint | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    decoding: Decoding = Decoding()
+    templating: Templating = Templating()
+    relay_only: tuple[str, ...] = ()
+    """Parameters that change the answer and have no place above. Only relaying the body honours them."""
+    unknown_fields: int = 0
+
+    @property
+    def choices(self) -> int:
+        return self.n * (len(self.prompts) or 1)

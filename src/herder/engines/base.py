@@ -1,0 +1,55 @@
+"""What the fleet and the pipeline need from an engine. Every failure is a `WorkerError`."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
+
+from herder.core.cache_events import CacheBatch
+from herder.core.call import Call
+from herder.core.capabilities import EngineInfo, Load
+from herder.core.job import Job, JobEnd, TokenSink
+from herder.core.prompt import TokenIds
+
+
+class Engine(Protocol):
+    connection_mode: str
+    """For display and metric labels."""
+
+    async def describe(self) -> EngineInfo: ...
+
+    async def check_health(self) -> None: ...
+
+    async def loads(self) -> Sequence[Load]:
+        """Empty if the engine does not say."""
+
+    async def flush_cache(self) -> None: ...
+
+    def disconnect(self) -> None:
+        """Fails every call in progress. The next call connects afresh."""
+
+
+@runtime_checkable
+class TokenEngine(Engine, Protocol):
+    async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
+        """Returns None if the sink ended the job. Leaving early in any way aborts the work."""
+
+    async def embed(self, job_id: str, ids: TokenIds, call: Call) -> Sequence[float]: ...
+
+    async def tokenizer_bundle(self) -> bytes:
+        """A ZIP archive of the tokenizer's files."""
+
+    async def follow_cache(
+        self, deliver: Callable[[CacheBatch], None], subscribed: Callable[[], None]
+    ) -> None:
+        """Delivers KV events until the stream breaks. Returns only if the engine publishes none."""
+
+
+class ReplySink(Protocol):
+    def head(self, status: int, content_type: str) -> None: ...
+
+    def body(self, data: bytes) -> None: ...
+
+
+@runtime_checkable
+class HttpEngine(Engine, Protocol):
+    async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
+        """Returns when the reply is whole. Leaving early closes the connection, which aborts the work."""

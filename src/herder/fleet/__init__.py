@@ -1,0 +1,1 @@
+"""The workers: registration, health, breakers and leases."""

@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates, and the readers that turn token ids into events."""

@@ -1,0 +1,1 @@
+"""A request's way from admission to its last event: lanes, retries and migration."""

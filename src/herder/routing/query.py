@@ -1,0 +1,17 @@
+"""What placement knows of a request."""
+
+from msgspec import Struct
+
+from herder.core.call import Call
+from herder.core.prompt import TokenIds
+from herder.core.request import Request
+
+
+class Query(Struct, kw_only=True):
+    model: str
+    call: Call
+    request: Request
+    ids: "TokenIds | None" = None
+    """What the worker will read, on the token lane. Elsewhere the request's own text stands for it."""
+    prompt_index: int = 0
+    """Which of `request.prompts` this is about, where a batch is split."""

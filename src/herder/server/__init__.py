@@ -1,0 +1,1 @@
+"""The HTTP routes, and the wiring that makes a gateway of the other packages."""

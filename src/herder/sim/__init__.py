@@ -1,0 +1,1 @@
+"""Simulated workers and load generation, for tests, benchmarks and capacity planning."""

@@ -1,0 +1,54 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+import uvloop
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("HERDER_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no public test data at {folder}; set HERDER_TEST_DATA")
+    return folder
+
+
+def download(model):
+    from huggingface_hub import snapshot_download
+
+    files = {
+        "allow_patterns": ["*.json", "*.safetensors", "*.txt"],
+        "ignore_patterns": ["onnx/*", "openvino/*"],
+    }
+    try:
+        return Path(snapshot_download(model, **files))
+    except OSError as error:
+        pytest.skip(f"{model} cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    return download("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return download("sentence-transformers/all-MiniLM-L6-v2")

@@ -1,0 +1,192 @@
+"""Reads the two trace formats: Mooncake's request logs, and coding agents' conversations."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from herder.core.errors import SetupError
+from herder.sim.load.prompts import MAX_TOKENS, BlockIds, Blocks
+from herder.sim.load.trace_files import find_files, read_text
+
+T = TypeVar("T")
+Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+Time = Annotated[float, Meta(ge=0)]
+
+MOONCAKE_BLOCK_SIZE = 512
+
+
+class Recorded(Struct, frozen=True):
+    time: float
+    """Seconds: since the first request in a log, or since the previous answer in a conversation."""
+    blocks: Blocks
+    prompt_tokens: int
+    output_tokens: int
+
+
+class RequestLog(Struct, frozen=True):
+    name: str
+    requests: list[Recorded]
+
+
+class Conversations(Struct, frozen=True):
+    name: str
+    conversations: list[list[Recorded]]
+
+
+Trace = RequestLog | Conversations
+
+
+class _LogLine(Struct):
+    timestamp: Time
+    input_length: Tokens
+    output_length: Tokens
+    hash_ids: list[int]
+
+
+class _Entry(Struct):
+    """A request, or a sub-agent with requests of its own."""
+
+    prompt_tokens: Tokens | None = field(default=None, name="in")
+    out: Tokens | None = None
+    hash_ids: list[int] | None = None
+    think_time: float | None = None
+    requests: "list[_Entry] | None" = None
+    tool_tokens: Tokens = 0
+    system_tokens: Tokens = 0
+
+
+class _Conversation(Struct):
+    requests: list[_Entry]
+    block_size: Annotated[int, Meta(ge=1, le=MAX_TOKENS)] = 64
+    hash_id_scope: Literal["local"] = "local"
+    tool_tokens: Tokens = 0
+    system_tokens: Tokens = 0
+
+
+def read_trace(path: Path) -> Trace:
+    """Reads a request log, a conversation, or a folder of conversations."""
+    files = find_files(path)
+    conversations = []
+    for file in files:
+        text = read_text(file)
+        if b'"requests"' in text:
+            conversations += _read_conversations(text, file)
+        elif len(files) == 1:
+            return _read_log(text, file)
+        else:
+            raise SetupError(
+                f'{file}: it has no "requests" list, so it is not a conversation; '
+                "to replay a request log, name its file rather than the folder"
+            )
+    if not any(conversations):
+        raise SetupError(f"{path}: the trace holds no request")
+    return Conversations(path.resolve().name, [turns for turns in conversations if turns])
+
+
+def _read_log(text: bytes, file: Path) -> RequestLog:
+    lines = []
+    for where, source in _lines(text, file):
+        line = _decode(source, _LogLine, where)
+        _check_blocks(line.hash_ids, line.input_length, MOONCAKE_BLOCK_SIZE, where)
+        lines.append(line)
+    if not lines:
+        raise SetupError(f"{file}: the trace holds no request")
+    lines.sort(key=lambda line: line.timestamp)
+    ids = [_pack(line.hash_ids) for line in lines]
+    shared = min(_matching(each, ids[0]) for each in ids)
+    requests = [
+        Recorded(
+            (line.timestamp - lines[0].timestamp) / 1000,
+            Blocks(each, MOONCAKE_BLOCK_SIZE, shared),
+            line.input_length,
+            line.output_length,
+        )
+        for line, each in zip(lines, ids, strict=True)
+    ]
+    return RequestLog(file.name, requests)
+
+
+def _read_conversations(text: bytes, file: Path) -> list[list[Recorded]]:
+    documents = list(_lines(text, file))
+    first = documents[0][1].strip()
+    if not (first.startswith(b"{") and first.endswith(b"}") and _is_json(first)):
+        documents = [(str(file), text)]
+    conversations = []
+    for where, source in documents:
+        conversation = _decode(source, _Conversation, where)
+        conversations.append(list(_flatten(conversation, conversation.block_size, 0, where, "$")))
+    return conversations
+
+
+def _flatten(
+    agent: _Conversation | _Entry, block_size: int, depth: int, where: str, path: str
+) -> Iterator[Recorded]:
+    """An agent waits for its sub-agents, so their requests take their place in its sequence."""
+    prefix = None
+    for index, entry in enumerate(agent.requests or ()):
+        place = f"{path}.requests[{index}]"
+        if entry.requests is not None:
+            yield from _flatten(entry, block_size, depth + 1, where, place)
+            continue
+        if entry.prompt_tokens is None or entry.out is None or entry.hash_ids is None:
+            raise SetupError(f"{where}: a request needs `in`, `out` and `hash_ids` - at `{place}`")
+        _check_blocks(entry.hash_ids, entry.prompt_tokens, block_size, f"{where}, `{place}`")
+        ids = _pack(entry.hash_ids)
+        if prefix is None:
+            prefix = ids[: (agent.tool_tokens + agent.system_tokens) // block_size]
+        blocks = Blocks(ids, block_size, _matching(ids, prefix), prefix_kind=depth)
+        yield Recorded(max(entry.think_time or 0.0, 0.0), blocks, entry.prompt_tokens, entry.out)
+
+
+def _lines(text: bytes, file: Path) -> Iterator[tuple[str, bytes]]:
+    for number, line in enumerate(text.split(b"\n"), 1):
+        if line.strip():
+            yield f"{file}, line {number}", line
+
+
+def _is_json(source: bytes) -> bool:
+    try:
+        msgspec.json.decode(source, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def _decode(source: bytes, shape: type[T], where: str) -> T:
+    try:
+        return msgspec.json.decode(source, type=shape, strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        cause = str(error)
+    try:
+        json.loads(source)  # Unlike msgspec, it tells the line and column of a syntax error.
+    except json.JSONDecodeError as error:
+        line = f", line {error.lineno}" if b"\n" in source else ""
+        raise SetupError(f"{where}{line}, column {error.colno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        pass
+    raise SetupError(f"{where}: {cause}")
+
+
+def _check_blocks(ids: list[int], tokens: int, block_size: int, where: str) -> None:
+    if not tokens // block_size <= len(ids) <= -(-tokens // block_size):
+        raise SetupError(
+            f"{where}: {len(ids)} `hash_ids` do not fit a prompt of {tokens} tokens in blocks of {block_size}"
+        )
+
+
+def _pack(ids: list[int]) -> BlockIds:
+    try:
+        return np.array(ids, np.uint64)
+    except OverflowError:
+        return np.array([each % 2**64 for each in ids], np.uint64)
+
+
+def _matching(ids: BlockIds, other: BlockIds) -> int:
+    length = min(len(ids), len(other))
+    differences = np.flatnonzero(ids[:length] != other[:length])
+    return int(differences[0]) if len(differences) else length

@@ -1,0 +1,5 @@
+import sys
+
+from herder.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,66 @@
+"""Running a long-lived server: the event loop, signals, and the process's limits."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_MOST_OPEN_FILES = 2**20
+_OPEN_FILES_ON_MACOS = 10240
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+
+def run_until_signal(serve: Callable[[asyncio.Event], Awaitable[None]]) -> int:
+    """Runs `serve(stopping)` on uvloop, and gives the exit status.
+
+    The first SIGINT or SIGTERM sets `stopping`, and a second cancels `serve`.
+    """
+    raise_open_files_limit()
+    return uvloop.run(_heed_signals(serve))
+
+
+async def _heed_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> int:
+    stopping = asyncio.Event()
+    task = asyncio.ensure_future(serve(stopping))
+    status = 0
+
+    def stop(number: signal.Signals) -> None:
+        nonlocal status
+        if stopping.is_set():
+            status = 128 + number
+            task.cancel()
+        else:
+            log.info("%s: finishing open requests; a second signal stops at once", number.name)
+            stopping.set()
+
+    for number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    return status
+
+
+def raise_open_files_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    ceiling = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    for wanted in (ceiling, _OPEN_FILES_ON_MACOS):
+        if soft == resource.RLIM_INFINITY or soft >= wanted:
+            return
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def settle_garbage_collector() -> None:
+    """What start-up made lives for good, so no collection need walk it again while streams wait."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS, 10, 10)

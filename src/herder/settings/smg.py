@@ -1,0 +1,168 @@
+"""What becomes of each flag of `smg launch` (1.13.0) that is not a setting of Herder's.
+
+A setting of the same name wins over its entry here. In the table, `--a` is a switch, `--a=` takes one
+value and `--a...` several; `--a=x|y` lists the values that ask for nothing, which are always accepted.
+"""
+
+from types import MappingProxyType
+from typing import Literal
+
+from herder.settings.schema import ForeignFlag
+
+SMG_SPELLINGS = MappingProxyType({"--cache-match-threshold": "--cache-threshold"})
+
+_ACCEPTED = (
+    ("Herder always serves several models", "--enable-igw"),
+    ("overload protection is on by default", "--worker-overload-protection"),
+    ("the tokenizer cache is on by default", "--tokenizer-cache-enable-l1"),
+)
+
+_IGNORED = (
+    (
+        "cache_aware weighs cached tokens against each worker's backlog, and needs no tuning",
+        """--cache-threshold= --balance-token-usage-threshold= --overload-token-usage-threshold=
+        --overlap-decay= --selection-policy= --selection-temperature= --selection-accounting-ttl-ms=
+        --worker-warmup-secs= --worker-warmup-share= --worker-warmup-blocks= --worker-warmup-thin-ratio=
+        --worker-warmup-divert-every=""",
+    ),
+    (
+        "Herder has one prefix index, which evicts as it fills",
+        "--kv-index= --cache-index= --cache-boundaries= --cache-ttl-secs= --eviction-interval-secs=",
+    ),
+    ("--worker-stall-secs finds workers that have gone silent", "--worker-wedge-secs= --worker-stale-secs="),
+    (
+        "Herder probes a new worker at once, and again until it answers",
+        "--worker-startup-delay= --worker-startup-check-interval=",
+    ),
+    ("changes to the fleet need no job queue", "--job-queue-capacity= --job-queue-concurrency="),
+    ("Herder speaks HTTP/1.1 to HTTP workers", "--upstream-http2"),
+    (
+        "Herder reads each request whole, up to --max-payload-size",
+        "--max-buffered-request-bytes= --stream-body-stall-timeout-secs=",
+    ),
+    (
+        "the one tokenizer cache, sized by --tokenizer-cache-l1-max-memory, covers repeated prompts",
+        "--tokenizer-cache-enable-l0 --tokenizer-cache-l0-max-entries= --tokenizer-cache-l0-max-memory=",
+    ),
+    ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
+    # The rest only tune a feature whose own flag is refused.
+    (
+        "it tunes prefill/decode serving, which Herder lacks",
+        """--prefill-policy= --decode-policy= --encode-policy= --pd-admission-wait-secs= --prefill-queue-size=
+        --prefill-queue-timeout-secs= --prefill-max-inflight-requests-per-worker=""",
+    ),
+    (
+        "it tunes media processing in the gateway, which Herder lacks",
+        """--multimodal-tensor-transport= --multimodal-shm-min-bytes= --multimodal-max-inflight-bytes=
+        --mm-pixel-cache-mb= --mm-pixel-rdma --rdma-listen-ip= --rdma-slot-ttl-s= --log-mm-timing""",
+    ),
+    (
+        "it tunes worker discovery, which Herder lacks",
+        """--discovery-check-interval-secs= --service-discovery-port= --service-discovery-namespace=
+        --kv-connector-annotation= --kv-engine-id-annotation=""",
+    ),
+    (
+        "it tunes stored responses, which Herder lacks",
+        """--max-background-responses= --history-memory-max-responses= --history-memory-max-items=
+        --history-memory-retention-secs= --oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=
+        --postgres-pool-max= --postgres-op-timeout-secs= --redis-pool-max= --redis-retention-days=
+        --redis-op-timeout-secs=""",
+    ),
+    ("it tunes the RL routes, which Herder lacks", "--rl-control-timeout-secs= --rl-fanout-concurrency="),
+    ("it tunes priority classes, which Herder lacks", "--priority-scheduler-tenant-metric-top-n="),
+    ("it tunes tracing, which Herder lacks", "--otlp-traces-endpoint="),
+    (
+        "it tunes the gateway mesh, which Herder lacks",
+        "--mesh-server-name= --mesh-host= --mesh-advertise-host= --mesh-port=",
+    ),
+)
+
+_REFUSED = (
+    (
+        "Herder has no prefill/decode serving; list whole workers in --worker-urls",
+        "--pd-disaggregation --epd-disaggregation --encode... --prefill... --decode=",
+    ),
+    (
+        "Herder does not route to data-parallel ranks; without the flag, the engine balances them",
+        "--dp-aware --dp-minimum-tokens-scheduler",
+    ),
+    ("Herder has no ZMQ transport; serve the engine over gRPC or HTTP", "--zmq-engine-count=1"),
+    (
+        "Herder does not discover workers; use --worker-urls or POST /workers",
+        """--service-discovery --discovery-provider= --discovery-file= --selector... --encode-selector...
+        --prefill-selector... --decode-selector... --model-id-from=""",
+    ),
+    (
+        "Herder does not fetch or process media; HTTP workers do so, under their own limits",
+        """--mm-processing=auto|worker --mm-per-request-image-limit= --mm-allowed-media-domains=
+        --mm-allow-private-media-hosts""",
+    ),
+    (
+        "Herder does not parse tool calls or reasoning; use HTTP workers that do",
+        "--tool-call-parser=passthrough --reasoning-parser=passthrough --parser=legacy",
+    ),
+    ("Herder has no MCP client", "--mcp-config-path="),
+    (
+        "Herder stores no responses or conversations",
+        """--history-backend=memory|none --schema-config= --storage-context-headers... --postgres-db-url=
+        --redis-url= --oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=
+        --oracle-password= --oracle-external-auth""",
+    ),
+    ("Herder does not run WebAssembly modules", "--enable-wasm --storage-hook-wasm-path="),
+    ("Herder has no RL routes; call the workers directly", "--enable-rl"),
+    ("Herder does not serve TLS; end it in a proxy in front", "--tls-cert-path= --tls-key-path="),
+    ("Herder sends no CORS headers; add them in a proxy in front", "--cors-allowed-origins..."),
+    (
+        "Herder has no separate deadline for request heads; set one in a proxy in front",
+        "--header-read-timeout-secs=0|30",
+    ),
+    (
+        "Herder has no tenants; --api-key sets one key for all clients",
+        """--tenant-api-key= --trust-tenant-header --tenant-header-name=x-smg-tenant-id
+        --tenant-rate-limit-enabled --tenant-rate-limit-config=""",
+    ),
+    (
+        "Herder has no priority classes; --max-concurrent-requests admits requests in order",
+        """--priority-scheduler-enabled --priority-scheduler-config=
+        --priority-scheduler-default-max-class=default""",
+    ),
+    (
+        "Herder has no separate credentials or audit log for admin routes; use --api-key",
+        """--control-plane-api-keys... --control-plane-audit-enabled --jwt-issuer= --jwt-audience=
+        --jwt-jwks-uri= --jwt-role-mapping...""",
+    ),
+    ("Herder exports no traces", "--enable-trace"),
+    (
+        "Herder has no gateway mesh; replicas run independently",
+        """--enable-mesh --mesh-peer-urls... --router-selector... --mesh-tls-ca-cert= --mesh-tls-cert=
+        --mesh-tls-key=""",
+    ),
+)
+
+
+def foreign_flags(
+    treatment: Literal["accepted", "ignored", "refused"], *groups: tuple[str, str]
+) -> tuple[ForeignFlag, ...]:
+    entries = []
+    for reason, flags in groups:
+        for written in flags.split():
+            flag, takes_value, harmless = written.removesuffix("...").partition("=")
+            many = written.endswith("...")
+            entries.append(
+                ForeignFlag(
+                    flag=flag,
+                    treatment=treatment,
+                    reason=reason,
+                    switch=not (many or takes_value),
+                    many=many,
+                    harmless=tuple(harmless.split("|")) if harmless else (),
+                )
+            )
+    return tuple(entries)
+
+
+SMG_FLAGS = (
+    foreign_flags("accepted", *_ACCEPTED)
+    + foreign_flags("ignored", *_IGNORED)
+    + foreign_flags("refused", *_REFUSED)
+)

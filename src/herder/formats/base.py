@@ -12,8 +12,9 @@ from herder.core.request import Request
 class Tokenizer(Protocol):
     """Safe to use from several threads."""
 
-    vocab_size: int
-    """One more than the highest id."""
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id."""
 
     def encode(self, text: str, add_special_tokens: bool = False) -> TokenIds: ...
 
@@ -37,13 +38,15 @@ class Reader(Protocol):
 
 
 class ModelFormat(Protocol):
-    tokenizer: Tokenizer
     fingerprint: str
     """Equal for formats that give the same prompts, wherever their files came from."""
     eos_token_ids: frozenset[int]
     sampling_defaults: dict[str, float]
     """From `generation_config.json`, under `Sampling`'s names."""
     context_length: int | None
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
 
     def render(self, request: Request) -> list[Prompt]:
         """One prompt for messages, or one for each plain prompt. Safe to call from several threads."""

@@ -1,0 +1,70 @@
+"""Messages and tools in the shape that a template reads."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from herder.core.errors import Unsupported
+from herder.core.request import Message, Reasoning, Text, Tool, ToolCall
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageStyle:
+    """The points on which templates differ."""
+
+    takes_parts: frozenset[str] = frozenset()
+    """The roles whose content may be a list of typed parts. Other roles' texts are joined."""
+    needs_parts: frozenset[str] = frozenset()
+    """The roles whose content must be one."""
+    knows_developer: bool = False
+    arguments_as_text: bool = False
+    calls_need_content: bool = False
+    """Whether a message of tool calls alone must have an empty `content`."""
+
+
+def template_tool(tool: Tool) -> dict[str, Any]:
+    return {"type": "function", "function": tool.definition}
+
+
+def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
+    role = "system" if message.role == "developer" and not style.knows_developer else message.role
+    texts, thoughts, calls = [], [], []
+    for part in message.parts:
+        if isinstance(part, Text):
+            texts.append(part.text)
+        elif isinstance(part, Reasoning):
+            thoughts.append(part.text)
+        elif isinstance(part, ToolCall):
+            function = {"name": part.name, "arguments": _arguments(part.arguments, style)}
+            calls.append({"id": part.id, "type": "function", "function": function})
+        else:
+            raise Unsupported(
+                f"This model is served for text only, not {part.modality} input.", param="messages"
+            )
+
+    fields: dict[str, Any] = {"role": role}
+    if texts or not calls or style.calls_need_content:
+        if role in style.needs_parts or (len(texts) > 1 and role in style.takes_parts):
+            fields["content"] = [{"type": "text", "text": text} for text in texts or [""]]
+        else:
+            fields["content"] = "\n".join(texts)
+    if thoughts:
+        fields["reasoning_content"] = fields["thinking"] = "\n".join(thoughts)
+    if calls:
+        fields["tool_calls"] = calls
+    if message.tool_call_id is not None:
+        fields["tool_call_id"] = message.tool_call_id
+    if message.name is not None:
+        fields["name"] = message.name
+    return fields
+
+
+def _arguments(text: str, style: MessageStyle) -> str | dict[str, Any]:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, dict):
+        # A model wrote this call. Refusing it would fail every later turn of the conversation.
+        text, parsed = "{}", {}
+    return text if style.arguments_as_text else parsed

@@ -1,4 +1,4 @@
-"""A model of one inference engine's timing and cache. It does no I/O and knows no token values but the prompt's."""
+"""A model of one inference engine: its timing and its cache, with no I/O and no output text."""
 
 import math
 from collections import deque

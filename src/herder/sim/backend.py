@@ -1,0 +1,140 @@
+"""The part of a simulated worker that every protocol shares: it plays answers at the engine's pace."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from msgspec import structs
+
+from herder.core.cache_events import CacheBatch
+from herder.core.capabilities import Load
+from herder.core.prompt import TokenIds
+from herder.sim.answer import Answer, Limits, Step, answer
+from herder.sim.engine import Generation, SimEngine
+from herder.sim.script import Interrupted, Reply, Script, SimCall, refusal
+from herder.sim.spec import SimSpec
+from herder.sim.tokenizer import load_tokenizer
+
+MAX_CHOICES = 128
+
+Send: TypeAlias = Callable[[int, int, Step, Answer | None], Awaitable[None]]
+"""Takes the choice, the step's position and the step; with a choice's last step, its answer too."""
+
+
+class Backend:
+    def __init__(self, spec: SimSpec) -> None:
+        self.spec = spec
+        self.tokenizer = load_tokenizer(spec.tokenizer, spec.chat_template)
+        self.script = Script()
+        self.calls: list[SimCall] = []
+        self.open_calls: set[SimCall] = set()
+        self.subscribers: set[Callable[[CacheBatch], None]] = set()
+        self.awake = asyncio.Event()
+
+    def boot(self) -> None:
+        """Resets what a restarted process would lose."""
+        publish = self._publish if self.spec.kv_events else None
+        self.engine = SimEngine(asyncio.get_running_loop(), self.spec.engine, publish)
+        self.healthy = True
+        self.awake.set()
+
+    def load(self) -> Load:
+        """A call whose output is withheld still counts as running."""
+        load = self.engine.load()
+        total = max(load.num_total_reqs, len(self.open_calls))
+        return structs.replace(load, num_total_reqs=total, num_running_reqs=total - load.num_waiting_reqs)
+
+    @contextmanager
+    def recording(self, call: SimCall) -> Iterator[None]:
+        self.calls.append(call)
+        del self.calls[: max(len(self.calls) - self.spec.kept_calls, 0)]
+        self.open_calls.add(call)
+        try:
+            yield
+            call.outcome = call.outcome or "ended"
+        except (asyncio.CancelledError, ConnectionError):
+            call.outcome = call.outcome or "aborted"
+            raise
+        finally:
+            call.outcome = call.outcome or "failed"
+            self.open_calls.discard(call)
+
+    async def admit(self, call: SimCall, prompts: Sequence[TokenIds]) -> None:
+        call.prompts = prompts
+        call.hold = self.script.holds.take()
+        call.failure = self.script.next_failure()
+        await self.checkpoint(call, None)
+        for prompt in prompts:
+            self._check(prompt)
+
+    async def checkpoint(self, call: SimCall, sent: int | None) -> None:
+        """Waits or fails, if that is due after this many messages (None: before the head)."""
+        if call.hold is not None and call.hold.after == sent:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(call.hold.seconds):
+                    await call.hold.released.wait()
+        await self.awake.wait()
+        if call.failure is not None and call.failure.after == sent:
+            raise Interrupted(call.failure)
+
+    def answers(self, call: SimCall, limits: Limits, reply: Reply) -> list[Answer]:
+        """`n` choices for the first prompt, then `n` for the next."""
+        if self.spec.embedding_model:
+            raise refusal("This model does not support generation")
+        if limits.max_tokens is not None and limits.max_tokens < 1:
+            raise refusal(f"max_tokens must be at least 1, got {limits.max_tokens}.")
+        if limits.max_tokens is not None and limits.min_tokens > limits.max_tokens:
+            raise refusal(f"min_tokens must be less than or equal to max_tokens={limits.max_tokens}.")
+        if not 1 <= limits.n <= MAX_CHOICES:
+            raise refusal(f"n must be between 1 and {MAX_CHOICES}, got {limits.n}.")
+        seeded = [replace(limits, seed=limits.seed + choice) for choice in range(limits.n)]
+        return [
+            answer(self.tokenizer, prompt, each, self.spec.context_length - len(prompt), reply)
+            for prompt in call.prompts
+            for each in seeded
+        ]
+
+    async def play(self, call: SimCall, reply: Reply, answers: Sequence[Answer], send: Send) -> None:
+        due: asyncio.Queue[tuple[int, int]] = asyncio.Queue()  # Never longer than the answers.
+        n = len(answers) // len(call.prompts)
+        call.cached_tokens = reply.cached_tokens or 0
+
+        def on_token(choice: int, generation: Generation) -> None:
+            if generation.produced == 1 and choice % n == 0 and reply.cached_tokens is None:
+                call.cached_tokens += generation.cached_tokens
+            due.put_nowait((choice, generation.produced - 1))
+
+        engine = self.engine
+        generations = [
+            engine.submit(call.prompts[choice // n], len(each.steps), partial(on_token, choice))
+            for choice, each in enumerate(answers)
+        ]
+        try:
+            for sent in range(sum(len(each.steps) for each in answers)):
+                choice, position = await due.get()
+                await self.checkpoint(call, sent)
+                steps = answers[choice].steps
+                call.sent += steps[position].ids
+                last = position == len(steps) - 1
+                await send(choice, position, steps[position], answers[choice] if last else None)
+        finally:
+            for generation in generations:
+                engine.abort(generation)
+
+    def _check(self, prompt: TokenIds) -> None:
+        if not prompt:
+            raise refusal("The decoder prompt cannot be empty")
+        if len(prompt) >= self.spec.context_length:
+            raise refusal(
+                f"The decoder prompt (length {len(prompt)}) is longer than "
+                f"the maximum model length of {self.spec.context_length}."
+            )
+        if max(prompt) >= self.tokenizer.vocab_size:
+            raise refusal(f"Token id {max(prompt)} is out of vocabulary")
+
+    def _publish(self, batch: CacheBatch) -> None:
+        for subscriber in self.subscribers:
+            subscriber(batch)

@@ -1,0 +1,1 @@
+"""A simulated worker's gRPC front: vLLM's service, with its quirks."""

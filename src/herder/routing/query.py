@@ -5,6 +5,7 @@ from msgspec import Struct
 from herder.core.call import Call
 from herder.core.prompt import TokenIds
 from herder.core.request import Request
+from herder.routing.fingerprint import Fingerprint
 
 
 class Query(Struct, kw_only=True):
@@ -15,3 +16,5 @@ class Query(Struct, kw_only=True):
     """What the worker will read, on the token lane. Elsewhere the request's own text stands for it."""
     prompt_index: int = 0
     """Which of `request.prompts` this is about, where a batch is split."""
+    fingerprint: Fingerprint | None = None
+    """The router's own: its hashes of the prompt, kept for further attempts."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import count
+from random import Random
 
 from msgspec import Struct
 
@@ -10,33 +10,148 @@ from herder.core.cache_events import CacheBatch
 from herder.core.metrics import Metrics
 from herder.fleet.lease import Lease
 from herder.fleet.worker import Worker
+from herder.routing import affinity, filters
+from herder.routing.attempt import Attempt
+from herder.routing.cache import WorkerCache
+from herder.routing.candidate import Candidate
+from herder.routing.decision import Decision
+from herder.routing.fingerprint import Fingerprint
+from herder.routing.history import History
+from herder.routing.pace import Pace
+from herder.routing.policies import Policies
+from herder.routing.policy import Choice, Placement, Policy
+from herder.routing.pool import Pool
 from herder.routing.query import Query
 from herder.settings.routing import RoutingSettings
 
+MAX_MODELS = 1024
+
+
+class Route:
+    """What is kept for each model."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.pace = Pace()
+        self.pool = Pool((), [])
+        self.roster: list[Candidate] = []
+        """Every worker that was a candidate and has not left, in the order of registration."""
+
+    def meet(self, pool: Pool) -> None:
+        self.pool = pool
+        known, place = set(self.roster), len(self.roster)
+        for candidate in reversed(pool.candidates) if not known.issuperset(pool.candidates) else ():
+            if candidate in known:
+                place = self.roster.index(candidate)
+            else:
+                self.roster.insert(place, candidate)
+
 
 class Router:
+    """A `FleetObserver`. Only `study` may be called off the event loop."""
+
     def __init__(
-        self, settings: RoutingSettings, metrics: Metrics, clock: Callable[[], float] = time.monotonic
+        self,
+        settings: RoutingSettings,
+        metrics: Metrics,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        random: Random | None = None,
     ) -> None:
         self.policy_name: str = settings.policy
-        self._turns = count()
+        self._settings = settings
+        self._clock = clock
+        self._policies = Policies(settings, random or Random())
+        # Reports are what lifts an overload, and the gateway's settings say how often they come.
+        self._not_overloaded = filters.not_overloaded(settings, getattr(settings, "load_monitor_interval", 1))
+        self._history = History(settings.routing_history_size, metrics)
+        self._candidates: dict[Worker, Candidate] = {}
+        self._routes: dict[str, Route] = {}
+        self._turn = 0
+        self._branches = metrics.counter(
+            "smg_cache_aware_policy_branch_total", "Decisions of cache_aware, by kind.", "branch"
+        )
 
     def study(self, query: Query) -> None:
-        """Hashes the prompt ahead of `lease`. It may be called from any thread."""
+        """Hashes the prompt ahead of `lease`."""
+        self._fingerprint(query)
 
     def lease(self, query: Query, candidates: Sequence[Worker]) -> Lease:
-        return Lease(candidates[next(self._turns) % len(candidates)])
+        prompt, route, now = self._fingerprint(query), self._route(query.model, candidates), self._clock()
+        scale = route.pace.tokens_per_word.value if prompt.is_text else 1.0
+        placement = Placement(query, prompt, route.pace, scale, route.pool.look_up(prompt, now), now)
+        choice = self._choose(placement, route)
+        chosen = choice.chosen
+        self._turn = chosen.last_turn = self._turn + 1
+        route.policy.record(placement, chosen)
+        decision = Decision(placement, route.pool, choice)
+        if self._history.size:
+            self._history.add(decision, prompt)
+        if self.policy_name == "cache_aware":
+            matched = "tree_match" if chosen.cached >= placement.deepest else "spill"
+            self._branches.add((matched if placement.deepest else "expected_wait_fallback",))
+        return Lease(chosen.worker, Attempt(placement, chosen, decision, self._history, self._clock))
 
     def recent(self, limit: int) -> list[Struct]:
-        return []
+        """The latest decisions, newest first."""
+        return [one.explain(self.policy_name, self._clock()) for one in self._history.latest(limit)]
 
     def explain(self, request_id: str) -> Struct | None:
-        return None
+        """The request's latest attempt."""
+        decision = self._history.find(request_id)
+        return decision.explain(self.policy_name, self._clock()) if decision else None
 
-    def worker_joined(self, worker: Worker) -> None: ...
+    def worker_joined(self, worker: Worker) -> None:
+        self.worker_left(worker)
+        self._candidates[worker] = Candidate(worker, WorkerCache(worker, self._settings.block_size))
+        self._share_memory()
 
-    def worker_left(self, worker: Worker) -> None: ...
+    def worker_left(self, worker: Worker) -> None:
+        if (candidate := self._candidates.pop(worker, None)) is None:
+            return
+        candidate.cache.forget()
+        for route in self._routes.values():
+            if candidate in route.roster:
+                route.roster.remove(candidate)
+                route.pool = Pool((), [])
+        self._share_memory()
 
-    def cache_lost(self, worker: Worker) -> None: ...
+    def cache_lost(self, worker: Worker) -> None:
+        if candidate := self._candidates.get(worker):
+            candidate.cache.forget()
 
-    def cache_changed(self, worker: Worker, batch: CacheBatch) -> None: ...
+    def cache_changed(self, worker: Worker, batch: CacheBatch) -> None:
+        if candidate := self._candidates.get(worker):
+            candidate.cache.apply(batch, self._clock())
+
+    def _fingerprint(self, query: Query) -> Fingerprint:
+        prompt = query.fingerprint
+        if prompt is None or (query.ids is not None and query.ids is not prompt.ids):
+            prompt = Fingerprint(query.model, query.request, query.ids, self._settings.block_size)
+            query.fingerprint = prompt
+        return prompt
+
+    def _route(self, model: str, workers: Sequence[Worker]) -> Route:
+        route = self._routes.get(model)
+        if route is None:
+            if len(self._routes) >= MAX_MODELS:
+                del self._routes[next(iter(self._routes))]
+            route = self._routes[model] = Route(self._policies.build(self._settings.policy))
+        if workers is not route.pool.workers and workers != route.pool.workers:
+            for worker in workers:
+                if worker not in self._candidates:
+                    self.worker_joined(worker)
+            route.meet(Pool(workers, [self._candidates[worker] for worker in workers]))
+        return route
+
+    def _choose(self, placement: Placement, route: Route) -> Choice:
+        candidates = route.pool.candidates
+        if self.policy_name == "consistent_hashing" and (
+            named := affinity.target(placement, candidates, route.roster)
+        ):
+            return Choice(named)
+        return route.policy.choose(placement, self._not_overloaded(placement, candidates) or candidates)
+
+    def _share_memory(self) -> None:
+        for candidate in self._candidates.values():
+            candidate.cache.limit = self._settings.max_tree_size // len(self._candidates)

@@ -1,0 +1,93 @@
+"""A prompt, reduced to what placement compares."""
+
+from array import array
+from contextlib import suppress
+
+import msgspec
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
+
+from herder.core.prompt import TokenIds, pack_ids
+from herder.core.request import MediaRef, Message, Request, Tool, ToolCall
+from herder.routing.keys import Keys, block_keys
+
+
+class Outline(msgspec.Struct, gc=False):
+    """A hash of each tool, then of each message."""
+
+    hashes: "array[int]"
+    tools: int
+    last_reply: int | None
+    """Where in `hashes` the assistant's last message is."""
+
+
+class Fingerprint:
+    """Where there are no token ids, every four bytes of the request's text stand for one."""
+
+    __slots__ = ("_keys", "grain", "ids", "is_text", "keys", "outline", "salt")
+
+    def __init__(self, model: str, request: Request, ids: "TokenIds | None", grain: int) -> None:
+        parts = [*map(_tool_bytes, request.tools), *map(_message_bytes, request.messages)]
+        self.outline = _outline(request, parts)
+        self.is_text = ids is None
+        self.ids = _words([*parts, *map(_prompt_bytes, request.prompts)]) if ids is None else ids
+        self.salt = text_hash(model)
+        """Keeps models apart: an adapter cannot use its base model's blocks."""
+        self.grain = grain
+        self.keys = block_keys(self.ids, grain)
+        self._keys = {grain: self.keys}
+
+    def keys_at(self, block_size: int) -> Keys:
+        keys = self._keys.get(block_size)
+        if keys is None:
+            keys = self._keys[block_size] = block_keys(self.ids, block_size)
+        return keys
+
+
+def text_hash(text: str) -> int:
+    return xxh3_64_intdigest(_utf8(text))
+
+
+def _outline(request: Request, parts: list[bytes]) -> Outline:
+    hashes, tools = array("Q", map(xxh3_64_intdigest, parts)), len(request.tools)
+    for place in reversed(range(len(request.messages))):
+        if request.messages[place].role == "assistant":
+            return Outline(hashes, tools, tools + place)
+    return Outline(hashes, tools, None)
+
+
+def _words(parts: list[bytes]) -> TokenIds:
+    text = b"".join(parts)
+    words = pack_ids()
+    words.frombytes(memoryview(text)[: len(text) & ~3])
+    return words
+
+
+def _tool_bytes(tool: Tool) -> bytes:
+    try:
+        return msgspec.json.encode(tool.definition)
+    except UnicodeEncodeError:
+        return ascii(tool.definition).encode()
+
+
+def _message_bytes(message: Message) -> bytes:
+    pieces = [message.role, message.name or ""]
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            pieces += part.name, part.arguments
+        elif isinstance(part, MediaRef):
+            # A data URL's length says nothing of the tokens that it becomes.
+            pieces.append(xxh3_64_digest(_utf8(part.url)).hex())
+        else:
+            pieces.append(part.text)
+    return _utf8("\0".join(pieces))
+
+
+def _prompt_bytes(prompt: str | list[int]) -> bytes:
+    if not isinstance(prompt, str):
+        with suppress(OverflowError):
+            return pack_ids(prompt).tobytes()
+    return _utf8(str(prompt))
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")

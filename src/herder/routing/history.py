@@ -1,0 +1,88 @@
+"""The recent decisions, and what they tell of why the next prompt misses."""
+
+from collections import deque
+from itertools import islice
+
+from herder.core.metrics import Metrics
+from herder.routing.decision import Decision, main_reason
+from herder.routing.explanation import Change
+from herder.routing.fingerprint import Fingerprint, Outline
+from herder.routing.trail import Trail
+
+PROMPTS_PER_DECISION = 10
+"""An evicted prompt is an old one, so prompts are remembered for longer than decisions."""
+MAX_SEEN_BLOCKS = 2**20
+MAX_OUTLINE = 2048
+"""Longer conversations are not searched for a change, which bounds what a decision holds."""
+
+
+class History:
+    def __init__(self, size: int, metrics: Metrics) -> None:
+        self.size = size
+        self._decisions: deque[tuple[Decision, list[int]]] = deque()
+        self._by_landmark: dict[int, tuple[Decision, Outline]] = {}
+        """Recent requests, by the messages at their end, which a next turn will repeat."""
+        self._seen = Trail()
+        self._misses = metrics.counter(
+            "herder_cache_misses_total",
+            "Requests, by the main reason for their cache miss.",
+            "model",
+            "reason",
+        )
+        self._missed_tokens = metrics.counter(
+            "herder_cache_missed_tokens_total",
+            "Prompt tokens that were not cached, by reason.",
+            "model",
+            "reason",
+        )
+
+    def add(self, decision: Decision, prompt: Fingerprint) -> None:
+        guess = decision.deepest // prompt.grain
+        decision.seen = self._seen.add(prompt.keys, prompt.salt, guess).known * prompt.grain
+        self._seen.trim(MAX_SEEN_BLOCKS, self.size * PROMPTS_PER_DECISION)
+        outline, landmarks = prompt.outline, []
+        if 1 < len(outline.hashes) <= MAX_OUTLINE:
+            decision.change = self._find_change(outline, prompt.salt)
+            landmarks.append(outline.hashes[-1] ^ prompt.salt)
+            if outline.last_reply is not None:
+                landmarks.append(outline.hashes[outline.last_reply] ^ prompt.salt)
+            for landmark in landmarks:
+                self._by_landmark[landmark] = decision, outline
+        self._decisions.append((decision, landmarks))
+        if len(self._decisions) > self.size:
+            oldest, landmarks = self._decisions.popleft()
+            for landmark in landmarks:
+                if self._by_landmark.get(landmark, (None,))[0] is oldest:
+                    del self._by_landmark[landmark]
+
+    def count(self, decision: Decision) -> None:
+        missed = decision.missed_tokens()
+        for reason, tokens in missed.items():
+            self._missed_tokens.add((decision.model, reason), tokens)
+        if main := main_reason(missed):
+            self._misses.add((decision.model, main))
+
+    def latest(self, limit: int) -> list[Decision]:
+        return [entry[0] for entry in islice(reversed(self._decisions), min(max(limit, 0), self.size))]
+
+    def find(self, request_id: str) -> Decision | None:
+        return next((one for one, _ in reversed(self._decisions) if one.request_id == request_id), None)
+
+    def _find_change(self, outline: Outline, salt: int) -> Change | None:
+        hashes = outline.hashes
+        for part in reversed(hashes):
+            if (found := self._by_landmark.get(part ^ salt)) is None:
+                continue
+            earlier, before, tools_before = found[0], found[1].hashes, found[1].tools
+            if hashes[: len(before)] == before[: len(hashes)]:
+                return None
+            # Unrelated conversations can end alike ("continue"), but do not share most of their messages.
+            messages = set(before[tools_before:])
+            shared = len(messages.intersection(hashes))
+            if shared * 2 <= len(messages) and len(messages) > 2:
+                return None
+            place = next(n for n, (new, old) in enumerate(zip(hashes, before, strict=False)) if new != old)
+            if place < max(outline.tools, tools_before):
+                return Change("tool", place, earlier.request_id)
+            return Change("message", place - outline.tools, earlier.request_id)
+        return None

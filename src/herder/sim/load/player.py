@@ -10,9 +10,12 @@ from herder.sim.load.workload import Turn, Workload
 Send = Callable[[Turn, Sample, Callable[[], None]], None]
 """Starts a request, fills in its sample as the answer comes, and then calls back, once."""
 
+DRAIN = 60.0
+"""Seconds to wait, after the run, for the requests that are still open."""
 PAUSE_AFTER_ERROR = 0.1
 """Keeps closed-loop users from spinning on a server that refuses them."""
-TOLERANCE = 1e-6
+LOOKAHEAD = 0.01
+ROUNDING = 1e-6
 
 
 class Player:
@@ -39,7 +42,7 @@ class Player:
         """Whether the run is over, and every request has been answered or the wait for them has run out."""
         now = self.now()
         if self._unsent or self._upcoming is not None or now < self._workload.duration:
-            return now > self._deadline + TOLERANCE
+            return now > self._deadline + LOOKAHEAD
         return not self.in_flight or now >= self._deadline
 
     def stop(self) -> Summary:
@@ -49,15 +52,15 @@ class Player:
     def _start_sessions(self) -> None:
         while self._upcoming is not None and not self._stopped:
             wait = self._upcoming.start - self.now()
-            if wait > TOLERANCE:
-                self._clock.call_later(wait, self._start_sessions)
+            if wait > 2 * LOOKAHEAD:
+                self._clock.call_later(wait - LOOKAHEAD, self._start_sessions)
                 return
             self._schedule(iter(self._upcoming.turns), self._upcoming.start)
             self._upcoming = next(self._sessions, None)
 
     def _schedule(self, turns: Iterator[Turn], since: float) -> None:
         turn = next(turns, None)
-        if turn is not None and (due := since + turn.think) <= self._workload.duration + TOLERANCE:
+        if turn is not None and (due := since + turn.think) <= self._workload.duration + ROUNDING:
             self._unsent += 1
             self._clock.call_later(max(due - self.now(), 0.0), partial(self._start, turns, turn, due))
 

@@ -82,7 +82,7 @@ class ConversationReplay(Replay):
 
 @dataclass(frozen=True, kw_only=True)
 class LogReplay(Replay):
-    """Consecutive requests from a random place in the log, which arrive whether or not others are answered."""
+    """Consecutive requests from a random place in the log. They arrive however slow the answers are."""
 
     duration: float | None = None
     """None plays the whole log."""

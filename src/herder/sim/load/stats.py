@@ -8,6 +8,8 @@ from msgspec import Struct
 
 UNANSWERED = "unanswered at the end of the run"
 MAX_ERROR_KINDS = 20
+STATISTICS = ("mean", "p50", "p90", "p99")
+TIMINGS = {"ttft_ms": "Time to first token", "tpot_ms": "Time per token", "latency_ms": "Whole request"}
 
 
 class Sample(Struct):
@@ -91,6 +93,12 @@ def summarize(samples: Sequence[Sample], start: float, end: float, now: float) -
         output_tokens_per_s=sum(sample.output_tokens for sample in delivered) / seconds,
         hit_rate=_hit_rate(answered),
     )
+
+
+def figure_text(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _distribution(seconds: list[float]) -> Distribution | None:

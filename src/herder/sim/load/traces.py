@@ -15,7 +15,7 @@ from herder.sim.load.trace_files import find_files, read_text
 
 T = TypeVar("T")
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
-Time = Annotated[float, Meta(ge=0)]
+Time = Annotated[float, Meta(ge=0, le=1e18)]
 
 MOONCAKE_BLOCK_SIZE = 512
 
@@ -54,7 +54,7 @@ class _Entry(Struct):
     prompt_tokens: Tokens | None = field(default=None, name="in")
     out: Tokens | None = None
     hash_ids: list[int] | None = None
-    think_time: float | None = None
+    think_time: Annotated[float, Meta(le=1e18)] | None = None
     requests: "list[_Entry] | None" = None
     tool_tokens: Tokens = 0
     system_tokens: Tokens = 0

@@ -3,10 +3,12 @@
 from array import array
 from collections.abc import Callable
 from functools import partial
+from random import Random
 
 from herder.core.cache_events import CacheBatch
 from herder.core.call import Call
 from herder.core.capabilities import Capabilities, EngineInfo
+from herder.core.errors import HerderError
 from herder.core.events import Usage
 from herder.core.metrics import Metrics
 from herder.core.request import Request, Sampling
@@ -17,7 +19,7 @@ from herder.routing.router import Router
 from herder.settings.routing import RoutingSettings
 from herder.sim.engine import Generation, SimEngine
 from herder.sim.load.clock import VirtualClock
-from herder.sim.load.player import Player
+from herder.sim.load.player import DRAIN, Player
 from herder.sim.load.stats import Sample, Summary
 from herder.sim.load.workload import Turn, Workload
 
@@ -32,7 +34,7 @@ def simulate(
     *,
     kv_events: bool = True,
     load_interval: float = 1.0,
-    drain: float = 30.0,
+    drain: float = DRAIN,
     watch: Callable[[Player], None] | None = None,
 ) -> Summary:
     """The same arguments give the same figures. The network and the gateway take no time."""
@@ -54,7 +56,7 @@ class VirtualFleet:
         drain: float,
     ) -> None:
         self.clock = VirtualClock()
-        self.router = Router(routing, Metrics(), self.clock.time)
+        self.router = Router(routing, Metrics(), self.clock.time, random=Random(workload.seed))
         self.engines: dict[Worker, SimEngine] = {}
         info = EngineInfo(
             models=(MODEL,),
@@ -83,7 +85,12 @@ class VirtualFleet:
         ids = array("I", turn.prompt.symbols(VOCABULARY).tobytes())
         request = Request(model=MODEL, stream=True, sampling=Sampling(max_tokens=turn.output_tokens))
         query = Query(model=MODEL, call=Call(id=str(len(self.player.samples))), request=request, ids=ids)
-        lease = self.router.lease(query, self._workers)
+        try:
+            lease = self.router.lease(query, self._workers)
+        except HerderError as error:
+            sample.error = f"HTTP {error.status}: {error.message}"
+            answered()
+            return
 
         def on_token(generation: Generation) -> None:
             sample.output_tokens = generation.produced

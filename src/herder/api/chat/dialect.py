@@ -1,0 +1,88 @@
+"""Reads a request to `/v1/chat/completions`."""
+
+from herder.api import parameters
+from herder.api.chat.messages import read_messages
+from herder.api.chat.reply import ChatExchange
+from herder.api.chat.tools import read_tools
+from herder.api.constraints import read_constraint
+from herder.api.fields import Fields, invalid
+from herder.api.openai_relay import OpenAIDialect
+from herder.api.openai_reply import Extras
+from herder.api.sampling import read_alternatives, read_decoding, read_n, read_sampling
+from herder.core.request import Request, Templating
+
+RELAY_ONLY = {
+    **parameters.RELAY_ONLY,
+    "audio": None,
+    "chat_template": None,
+    "documents": None,
+    "echo": False,
+    "include_reasoning": True,
+    "modalities": ["text"],
+    "moderation": None,
+    "prediction": None,
+    "separate_reasoning": True,
+    "stream_reasoning": True,
+    "verbosity": "medium",
+}
+
+
+class ChatDialect(OpenAIDialect[ChatExchange]):
+    name = "chat"
+    path = "/v1/chat/completions"
+    id_prefix = "chatcmpl-"
+
+    def parse(self, body: bytes) -> ChatExchange:
+        fields = Fields.of_body(body)
+        messages = read_messages(fields)
+        tools, tool_choice, legacy_functions = read_tools(fields)
+        stream = fields.flag("stream")
+        extras = Extras.read(fields, stream)
+        max_tokens = fields.integer("max_tokens", 1)
+        sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens)
+        sampling.logprobs = _read_logprobs(fields)
+        sampling.prompt_logprobs = extras.prompt_logprobs
+        request = Request(
+            model=fields.model(),
+            messages=messages,
+            n=read_n(fields),
+            stream=stream,
+            tools=tools,
+            tool_choice=tool_choice,
+            constraint=read_constraint(fields),
+            sampling=sampling,
+            decoding=read_decoding(fields, extras.needs_ids),
+            templating=_read_templating(fields),
+        )
+        # Even an empty object turns the search on.
+        if fields.take("web_search_options") is not None:
+            fields.relay_only("web_search_options")
+        fields.close(parameters.HINTS, RELAY_ONLY)
+        return ChatExchange(fields.leftovers.noted_in(request), extras, legacy_functions)
+
+
+def _read_logprobs(fields: Fields) -> int | None:
+    alternatives = read_alternatives(fields, "top_logprobs") or 0
+    if fields.flag("logprobs"):
+        return alternatives
+    if alternatives:
+        raise invalid("top_logprobs", "it needs 'logprobs' to be true")
+    return None
+
+
+def _read_templating(fields: Fields) -> Templating:
+    continuing = fields.flag("continue_final_message")
+    generation_prompt = fields.flag("add_generation_prompt", not continuing)
+    if continuing and generation_prompt:
+        raise invalid("continue_final_message", "it cannot be combined with 'add_generation_prompt'")
+    effort = fields.word("reasoning_effort")
+    if reasoning := fields.child("reasoning"):
+        effort = reasoning.word("effort") or effort
+        reasoning.close(("summary",), {"enabled": None, "enable": None, "exclude": False, "max_tokens": None})
+    return Templating(
+        add_generation_prompt=generation_prompt,
+        continue_final_message=continuing,
+        add_special_tokens=fields.optional("add_special_tokens", bool),
+        reasoning_effort=effort or None,
+        variables=fields.free_form("chat_template_kwargs") or None,
+    )

@@ -1,0 +1,1 @@
+"""OpenAI's Completions API, for plain prompts."""

@@ -1,0 +1,111 @@
+"""What the relay lane reads from the replies of OpenAI's dialects."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from herder.api.base import Dialect, ExchangeT, StreamWatch
+from herder.api.json_body import decode_reply, token_count
+from herder.api.openai_errors import error_body
+from herder.api.watch import DoneWatch
+from herder.core.errors import HerderError
+from herder.core.events import Usage
+from herder.core.request import Request
+
+
+class _Choice(Struct):
+    index: int | None = None
+    finish_reason: Any = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    error: Any = None
+    object: Any = None
+
+
+class _Reply(Struct):
+    usage: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+_REPLY = msgspec.json.Decoder(_Reply)
+
+# Whole events never end in this.
+_NO_TAIL = b"\0"
+
+
+def _count(fields: object, key: str) -> int:
+    return token_count(fields.get(key)) if isinstance(fields, dict) else 0
+
+
+def _usage(fields: object) -> Usage:
+    if not isinstance(fields, dict):
+        return Usage()
+    return Usage(
+        _count(fields, "prompt_tokens"),
+        _count(fields, "completion_tokens"),
+        _count(fields.get("prompt_tokens_details"), "cached_tokens"),
+        _count(fields.get("completion_tokens_details"), "reasoning_tokens")
+        or _count(fields, "reasoning_tokens"),
+    )
+
+
+class ChunkWatch(DoneWatch):
+    """Parses an ordinary chunk once, to learn how this worker ends one, and then only counts such endings.
+
+    The ending runs from the key `"finish_reason"` through its null to the blank line. Model text cannot
+    imitate it, since JSON escapes quotes and line breaks.
+    """
+
+    def __init__(self, choices: int) -> None:
+        super().__init__(choices)
+        self._tail = _NO_TAIL
+        self._chunks = 0
+        self._reported: Usage | None = None
+
+    def scan(self, events: bytes) -> bytes:
+        ordinary = events.count(self._tail)
+        # Each tail holds two line feeds, so this says that no line ends in any other way.
+        if events.count(10) == 2 * ordinary and events[-1:] == b"\n":
+            self._chunks += ordinary
+            return events
+        return super().scan(events)
+
+    def usage(self) -> Usage:
+        return self._reported or Usage(completion_tokens=self._chunks)
+
+    def _read(self, event: bytes, data: bytes) -> None:
+        self._tail = _NO_TAIL
+        chunk = decode_reply(data, _CHUNK)
+        if chunk is None:
+            return
+        if chunk.error or chunk.object == "error":
+            self._fail()
+        if chunk.usage:
+            self._reported = _usage(chunk.usage)
+        if not chunk.choices:
+            return
+        self._chunks += 1
+        for choice in chunk.choices:
+            if choice.finish_reason:
+                self._end_choice(choice.index or 0, choice.finish_reason)
+        # With several choices in a chunk, its ending would speak only for the last.
+        if self._choices == 1 and not (self._ended or self.failed or chunk.usage):
+            _, key, rest = event.rpartition(b'"finish_reason"')
+            if key and rest.count(10) == event.count(10) == 2:
+                self._tail = key + rest
+
+
+class OpenAIDialect(Dialect[ExchangeT]):
+    def error_body(self, error: HerderError) -> bytes:
+        return error_body(error)
+
+    def watch(self, request: Request) -> StreamWatch:
+        return ChunkWatch(request.choices)
+
+    def read_usage(self, body: bytes) -> Usage:
+        reply = decode_reply(body, _REPLY)
+        return _usage(reply and reply.usage)

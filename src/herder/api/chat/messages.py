@@ -26,9 +26,10 @@ def read_messages(fields: Fields) -> list[Message]:
     legacy_call_id = None
     for index, value in enumerate(given):
         item = fields.item("messages", index, value)
-        message = Message(_read_role(item), _read_content(item))
-        if message.role == "user" and not message.parts and not fields.leftovers.relay_only:
+        role = _read_role(item)
+        if role == "user" and not item.has("content"):
             raise item.missing("content")
+        message = Message(role, _read_content(item))
         if item.values:
             _read_details(item, message)
             if function := item.child("function_call"):

@@ -69,7 +69,7 @@ class GenerateDialect(Dialect[GenerateExchange]):
         return error_body(error)
 
     def watch(self, request: Request) -> StreamWatch:
-        return GenerateWatch(request.choices)
+        return GenerateWatch(request.choices, request.n)
 
     def read_usage(self, body: bytes) -> Usage:
         return read_usage(body)

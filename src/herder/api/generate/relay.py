@@ -46,13 +46,16 @@ def read_usage(body: bytes) -> Usage:
 class GenerateWatch(DoneWatch):
     """Reads every event, since each reports its choice's usage anew."""
 
-    def __init__(self, choices: int) -> None:
+    def __init__(self, choices: int, n: int) -> None:
         super().__init__(choices)
+        self._n = n
         self._latest: dict[int, _Meta] = {}
         self._results = 0
 
     def usage(self) -> Usage:
         usage = _total(self._latest.values())
+        prompts = _total({index // self._n: meta for index, meta in self._latest.items()}.values())
+        usage.prompt_tokens, usage.cached_tokens = prompts.prompt_tokens, prompts.cached_tokens
         usage.completion_tokens = usage.completion_tokens or self._results
         return usage
 

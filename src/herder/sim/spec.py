@@ -29,6 +29,8 @@ class SimSpec:
 
     # gRPC only.
     kv_events: bool = False
+    pushes_load: bool = True
+    """Whether the KV event stream also carries the load, as the real servicer's does."""
     sampling_defaults: Mapping[str, float] = field(default_factory=dict)
     tokenizer_path: str | None = None
     """Reported in place of the real folder, as by a worker on another machine."""

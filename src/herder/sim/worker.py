@@ -29,6 +29,10 @@ class Front(Protocol):
     async def kill(self) -> None: ...
 
 
+def url_of(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
 def _open_front(protocol: str, backend: Backend) -> Front:
     if protocol == "grpc":
         from herder.sim.vllm_grpc.front import GrpcFront
@@ -38,7 +42,7 @@ def _open_front(protocol: str, backend: Backend) -> Front:
         from herder.sim.openai_http.front import HttpFront
 
         return HttpFront(backend)
-    raise SetupError(f"Unknown protocol {protocol!r}; choose grpc or http")
+    raise SetupError(f"unknown protocol {protocol!r}; choose grpc or http")
 
 
 class SimWorker:
@@ -77,10 +81,9 @@ class SimWorker:
         try:
             self.port = await front.listen(host, self.port)
         except OSError as error:
-            raise SetupError(f"Cannot listen on {host}:{self.port}: {error}") from error
+            raise SetupError(f"cannot listen on {host}:{self.port}: {error}") from error
         self._front = front
-        scheme = front.scheme + ("s" if self.spec.tls else "")
-        self.url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.port}"
+        self.url = url_of(front.scheme + ("s" if self.spec.tls else ""), host, self.port)
 
     async def stop(self) -> None:
         """As if killed: every connection is cut, with no goodbye."""

@@ -1,0 +1,1 @@
+"""Herder measured beside SMG: `python -m benchmarks --help`."""

@@ -1,0 +1,127 @@
+"""The gateway's CPU time, for each streamed token and for each request."""
+
+import random
+import statistics
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from benchmarks.case import Figure, Invalid, Options
+from benchmarks.client import Chat, Reply, faults, send
+from benchmarks.inputs import prose, smollm_tokenizer
+from benchmarks.processes import Gateway, Workers, engine_flags, gateway, workers
+from herder.sim.engine import EngineModel
+
+STREAMS = 64
+OUTPUT_TOKENS = 256
+PROMPT_TOKENS = 1000
+PACED = EngineModel(step=0.015)
+SLOWEST_PACE_MS = 15.75
+REQUESTS = 600
+REQUEST_CONNECTIONS = 8
+SHORT_REPLY = 4
+WARM_UP_TOKENS = 16
+LIMIT_SECONDS = 120
+MAX_MEGABYTES = 200
+
+
+@asynccontextmanager
+async def _bench(
+    options: Options, protocol: str, model: EngineModel
+) -> AsyncIterator[tuple[Workers, dict[str, Gateway]]]:
+    """Both gateways stay up in front of one worker, so their turns follow each other closely."""
+    folder = str(smollm_tokenizer().folder)
+    async with AsyncExitStack() as stack:
+        # With KV events on, the idle gateway would work too.
+        flags = ["--protocol", protocol, "--tokenizer-path", folder, "--no-kv-events", *engine_flags(model)]
+        fleet = await stack.enter_async_context(workers(*flags))
+        yield (
+            fleet,
+            {name: await stack.enter_async_context(gateway(name, fleet.urls)) for name in options.gateways},
+        )
+
+
+def _chats(count: int, output_tokens: int, seed: object, *, stream: bool = True) -> list[Chat]:
+    tokenizer, chance = smollm_tokenizer(), random.Random(str(seed))
+    return [
+        Chat.of(prose(PROMPT_TOKENS, tokenizer, chance), output_tokens, tokenizer, stream=stream)
+        for _ in range(count)
+    ]
+
+
+async def _spend(target: Gateway, chats: Sequence[Chat], connections: int) -> tuple[float, list[Reply]]:
+    before = target.process.cpu_seconds()
+    replies = await send(target.url, chats, connections, limit=LIMIT_SECONDS)
+    spent = target.process.cpu_seconds() - before
+    if wrong := faults(replies):
+        raise Invalid(
+            f"{len(wrong)} of {target.name}'s {len(replies)} replies were wrong; the first: {wrong[0]}"
+        )
+    return spent, replies
+
+
+def _memory(gateways: dict[str, Gateway]) -> Figure:
+    peaks = {name: [each.process.peak_bytes() / 1e6] for name, each in gateways.items()}
+    return Figure("Peak memory", "MB", peaks, max_value=MAX_MEGABYTES)
+
+
+async def _per_token(options: Options, protocol: str) -> list[Figure]:
+    cpu = Figure("CPU per streamed token", "µs", max_ratio=1.15)
+    # Tokens that arrive in bunches cost a gateway less, so a run that fell behind proves nothing.
+    worker_pace = Figure("Worker's step", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
+    client_pace = Figure("Time per token at the client", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
+    async with _bench(options, protocol, PACED) as (fleet, gateways):
+        for each in gateways.values():
+            await _spend(each, _chats(STREAMS, WARM_UP_TOKENS, "warm-up"), STREAMS)
+        for number, name in options.turns():
+            chats = _chats(STREAMS, OUTPUT_TOKENS, number)
+            (before,) = await fleet.stats()
+            spent, replies = await _spend(gateways[name], chats, STREAMS)
+            (after,) = await fleet.stats()
+            steps, lost = (after["totals"][key] - before["totals"][key] for key in ("steps", "lost_seconds"))
+            seconds = statistics.median((reply.ended or 0) - reply.first_byte for reply in replies)
+            cpu.add(name, spent / (STREAMS * OUTPUT_TOKENS) * 1e6)
+            worker_pace.add(name, (PACED.step + lost / steps) * 1000)
+            client_pace.add(name, seconds / (OUTPUT_TOKENS - 1) * 1000)
+        return [cpu, worker_pace, client_pace, _memory(gateways)]
+
+
+async def http_tokens(options: Options) -> list[Figure]:
+    """CPU per streamed token from an HTTP worker: 64 streams of 256 tokens, 15 ms apart."""
+    return await _per_token(options, "http")
+
+
+async def grpc_tokens(options: Options) -> list[Figure]:
+    """The same from a gRPC worker."""
+    return await _per_token(options, "grpc")
+
+
+async def grpc_requests(options: Options) -> list[Figure]:
+    """CPU per gRPC request, for distinct 1k-token prompts with 4-token replies."""
+    cpu = Figure("CPU per 1k-token request", "µs", max_ratio=0.6)
+    async with _bench(options, "grpc", EngineModel()) as (_, gateways):
+        for each in gateways.values():
+            await _spend(
+                each, _chats(REQUESTS // 4, SHORT_REPLY, "warm-up", stream=False), REQUEST_CONNECTIONS
+            )
+        for number, name in options.turns():
+            chats = _chats(REQUESTS, SHORT_REPLY, number, stream=False)
+            spent, _replies = await _spend(gateways[name], chats, REQUEST_CONNECTIONS)
+            cpu.add(name, spent / REQUESTS * 1e6)
+        return [cpu, _memory(gateways)]
+
+
+async def start_up(options: Options) -> list[Figure]:
+    """Time from launch to the first answer from a gRPC worker, and the memory by then."""
+    ready = Figure("Time until ready", "s", max_value=2)
+    memory = Figure("Peak memory", "MB", max_value=MAX_MEGABYTES)
+    async with workers(
+        "--tokenizer-path", str(smollm_tokenizer().folder), *engine_flags(EngineModel())
+    ) as fleet:
+        for _, name in options.turns():
+            async with gateway(name, fleet.urls) as started:
+                ready.add(name, started.ready_seconds)
+                memory.add(name, started.process.peak_bytes() / 1e6)
+    return [ready, memory]
+
+
+CASES = {"cpu-http": http_tokens, "cpu-grpc": grpc_tokens, "cpu-request": grpc_requests, "start-up": start_up}

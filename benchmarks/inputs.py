@@ -1,0 +1,29 @@
+"""A real tokenizer, and prompts for it."""
+
+import random
+from functools import cache
+
+from huggingface_hub import snapshot_download
+
+from herder.core.errors import SetupError
+from herder.sim.tokenizer import SimTokenizer
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SENTENCE_WORDS = 15
+
+
+@cache
+def smollm_tokenizer() -> SimTokenizer:
+    try:
+        return SimTokenizer(
+            snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*")
+        )
+    except OSError as error:
+        raise SetupError(f"the tokenizer of {SMOLLM} cannot be downloaded: {error}") from error
+
+
+def prose(tokens: int, tokenizer: SimTokenizer, chance: random.Random) -> str:
+    """Sentences of the vocabulary's 4,096 commonest words, about this many tokens long."""
+    pieces = [text for _, text in chance.choices(tokenizer.words, k=tokens)]
+    pieces[SENTENCE_WORDS :: SENTENCE_WORDS + 1] = "." * (tokens // (SENTENCE_WORDS + 1))
+    return "".join(pieces).lstrip()

@@ -1,0 +1,97 @@
+"""How a model family writes its calls and its thoughts, as data. The fields are `patterns`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from herder.formats.parsing.cursor import Cursor, Step
+from herder.formats.parsing.patterns import Patterns, fill
+from herder.formats.parsing.values import Schema
+
+
+class Candidate(Protocol):
+    """What may turn out to be a call. Until `open` accepts it, it can still come back as text."""
+
+    name: str
+    """From the call's head, if that has one."""
+    certain: bool
+    write: Callable[[str], None]
+
+    def open(self, name: str) -> bool: ...
+
+    def schema(self) -> Schema: ...
+
+
+class Body(Protocol):
+    """The grammar of what stands between a call's head and its tail."""
+
+    def read(self, cursor: Cursor, call: Candidate, syntax: "CallSyntax") -> Step[bool]:
+        """Opens the call and writes its arguments. True if they are whole."""
+
+    def spell(self, name: str, arguments: dict[str, Any]) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallSyntax:
+    """`open`, then any number of `head body tail` with `separator` between them, then `close`."""
+
+    open: str = ""
+    head: str = "{here}{"
+    body: Body
+    tail: str = ""
+    separator: str = ""
+    close: str = ""
+    certain: bool = True
+    """False where ordinary text may look the same, so that only a declared tool's name makes it a call."""
+
+    @property
+    def start(self) -> str:
+        return f"{self.open} {self.head}".strip()
+
+    @cached_property
+    def tails(self) -> Patterns:
+        # Models miscount the braces that close nested JSON.
+        return Patterns(self.tail, "} " + self.tail) if self.tail else Patterns()
+
+    @cached_property
+    def sequels(self) -> Patterns:
+        """The next call, and then the ways to close the list."""
+        closes = (f"{slip} {self.close}" for slip in ("", self.separator, "}") if self.close)
+        return Patterns(f"{self.separator} {self.head}", *closes)
+
+    def spell(self, calls: list[tuple[str, dict[str, Any]]]) -> str:
+        spelled = (
+            fill(self.head, name=name) + self.body.spell(name, arguments) + self.tail
+            for name, arguments in calls
+        )
+        return self.open + self.separator.join(spelled) + self.close
+
+
+@dataclass(frozen=True)
+class ToolFormat:
+    syntaxes: tuple[CallSyntax, ...]
+    """The usual one first."""
+    noise: tuple[str, ...] = ()
+    """Markers that carry no meaning for the client."""
+    lead: str = ""
+    """The start of a marker that the prompt writes for the model."""
+
+
+@dataclass(frozen=True)
+class ThoughtFormat:
+    open: str
+    close: str
+    starts_inside: bool = False
+    """Whether the model thinks first even where the prompt does not open the thought."""
+    repeats: bool = False
+    """Whether a further thought may follow the answer's text."""
+    noise: tuple[str, ...] = ()
+    answer: str = ""
+    """What may open the answer, right after the thought."""
+
+    def is_open_after(self, prompt: str) -> bool:
+        ending = prompt[-256:].rstrip()
+        if ending.endswith(self.close.strip()):
+            return False
+        return self.starts_inside or ending.endswith(self.open.strip())

@@ -1,6 +1,7 @@
 """The built-in engine's settings."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from herder.settings.gateway import LogSettings
 from herder.settings.schema import setting
@@ -11,6 +12,34 @@ class EngineSettings:
     """Built-in engine"""
 
     served_model_name: str | None = setting(None, "The name that clients ask for; MODEL by default.")
+    revision: str | None = setting(None, "Branch, tag or commit of a model on the hub.")
+    device: str = setting("auto", "cpu, cuda or cuda:N; auto takes a GPU if there is one.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = setting(
+        "auto", "Type of weights and KV cache; auto is float32 on a CPU and the checkpoint's on a GPU."
+    )
+    threads: int | None = setting(None, "CPU threads for the model; PyTorch's choice by default.", minimum=1)
+    max_model_len: int | None = setting(
+        None, "Context length; by default the model's, or as much as the KV cache holds.", minimum=2
+    )
+    max_num_seqs: int = setting(64, "Sequences that run at once.", minimum=1)
+    max_num_batched_tokens: int | None = setting(
+        None, "Tokens in one step; 512 on a CPU and 4096 on a GPU by default.", minimum=1
+    )
+    max_num_queued_reqs: int = setting(
+        1024, "Sequences running or waiting; further requests are refused as busy.", minimum=1
+    )
+    max_logprobs: int = setting(20, "The most alternatives that a request may ask for a token.", minimum=0)
+    kv_block_size: int = setting(16, "Tokens in a block of the KV cache.", minimum=1)
+    kv_cache_memory_bytes: int | None = setting(
+        None, "Size of the KV cache; by default 2 GiB on a CPU, and what is left on a GPU.", minimum=1
+    )
+    gpu_memory_utilization: float = setting(
+        0.85, "Share of the GPU that weights and KV cache may fill.", minimum=0.01, maximum=1
+    )
+    num_gpu_blocks_override: int | None = setting(
+        None, "Size of the KV cache in blocks, on any device.", minimum=1
+    )
+    no_enable_prefix_caching: bool = setting(False, "Compute every prompt in full.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +48,7 @@ class WorkerListenSettings:
 
     host: str = setting("127.0.0.1", "Address to listen on.")
     port: int = setting(50051, "Port to listen on; 0 picks a free one.", minimum=0, maximum=65535)
+    shutdown_timeout: float = setting(0, "Seconds that SIGTERM waits for open requests.", minimum=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,117 @@
+"""Structured output, through llguidance."""
+
+from typing import Any, get_args
+
+import msgspec
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, StructTag, grammar_from
+
+from herder.core.errors import HerderError, InvalidRequest
+from herder.core.request import Constraint, ConstraintKind
+
+CONSTRAINT_KINDS = frozenset(get_args(ConstraintKind))
+MAX_CONSTRAINT_CHARS = 2**20
+# Room for pretty-printing. Given unlimited whitespace, a small model may write nothing else.
+JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,40}"
+
+
+class ConstraintFailed(HerderError):
+    status = 400
+
+
+class Matcher:
+    """One sequence's place in a grammar."""
+
+    def __init__(self, matcher: LLMatcher, eos_token_ids: frozenset[int]) -> None:
+        self._matcher = matcher
+        self._eos_token_ids = eos_token_ids
+        self._ended = False
+
+    def copy(self) -> "Matcher":
+        return Matcher(self._matcher.deep_copy(), self._eos_token_ids)
+
+    def allowed(self) -> bytes | None:
+        if self._ended:
+            return None
+        allowed = self._matcher.compute_logit_bias()
+        self._check()
+        return allowed
+
+    def accept(self, token: int) -> None:
+        if self._ended or (token in self._eos_token_ids and self._matcher.is_accepting()):
+            self._ended = True
+        else:
+            self._matcher.consume_token(token)
+            self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise ConstraintFailed(f"The constraint could not be followed: {self._matcher.get_error()}")
+
+
+class Structure(msgspec.Struct):
+    begin: str
+    schema: dict[str, Any]
+    end: str
+
+
+class StructuralTag(msgspec.Struct):
+    structures: list[Structure]
+    triggers: list[str]
+
+
+class GrammarCompiler:
+    def __init__(self, tokenizer_json: str, vocab_size: int, eos_token_ids: frozenset[int]) -> None:
+        self._eos_token_ids = eos_token_ids
+        self._tokenizer = LLTokenizer(tokenizer_json, vocab_size, sorted(eos_token_ids) or None)
+
+    def compile(self, constraint: Constraint) -> Matcher:
+        """May take a second, so call it off the event loop."""
+        if len(constraint.value) > MAX_CONSTRAINT_CHARS:
+            raise InvalidRequest(f"The {constraint.kind} is over {MAX_CONSTRAINT_CHARS} characters long")
+        try:
+            grammar = self._translate(constraint)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise InvalidRequest(f"Invalid {constraint.kind}: {error}") from None
+        matcher = LLMatcher(
+            self._tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False)
+        )
+        if matcher.is_error():
+            raise InvalidRequest(f"Invalid {constraint.kind}: {matcher.get_error()}")
+        return Matcher(matcher, self._eos_token_ids)
+
+    def _translate(self, constraint: Constraint) -> str:
+        text = constraint.value
+        match constraint.kind:
+            case "json_object" | "json_schema":
+                schema = text if constraint.kind == "json_schema" else '{"type":"object"}'
+                return LLMatcher.grammar_from_json_schema(schema, {"whitespace_pattern": JSON_WHITESPACE})
+            case "structural_tag":
+                return self._translate_tag(msgspec.json.decode(text, type=StructuralTag))
+            case "choice":
+                # Quoted here since llguidance writes emoji as surrogate pairs, which it cannot read.
+                if not (choices := msgspec.json.decode(text, type=list[str])):
+                    raise ValueError("it lists no choices")
+                return "start: " + " | ".join(msgspec.json.encode(choice).decode() for choice in choices)
+            case "regex":
+                return grammar_from("regex", text)
+            case "grammar":
+                return grammar_from("grammar", text.removeprefix("\ufeff").replace("\r\n", "\n"))
+
+    def _translate_tag(self, tag: StructuralTag) -> str:
+        tags = []
+        for structure in tag.structures:
+            trigger = next((each for each in tag.triggers if each and structure.begin.startswith(each)), None)
+            if trigger is None:
+                raise ValueError(f"{structure.begin!r} starts with none of the triggers")
+            schema = {"x-guidance": {"whitespace_pattern": JSON_WHITESPACE}} | structure.schema
+            tags.append(StructTag(trigger=trigger, begin=structure.begin, grammar=schema, end=structure.end))
+        if not tags:
+            raise ValueError("it lists no structures")
+        if any(self._is_special(structure.end) for structure in tag.structures):
+            raise ValueError("a special token cannot end a structure")
+        special = any(self._is_special(each.trigger) for each in tags)
+        return StructTag.to_grammar(tags, assume_special=special)
+
+    def _is_special(self, text: str) -> bool:
+        ids = self._tokenizer.tokenize_str(text, parse_special=True)
+        return len(ids) == 1 and self._tokenizer.is_special_token(ids[0])

@@ -1,0 +1,172 @@
+"""Builds the engine that suits a checkpoint."""
+
+import logging
+import sys
+from typing import Any
+
+import torch
+import transformers
+from transformers import AttentionInterface, AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+from herder.core.errors import SetupError
+from herder.settings.worker import EngineSettings
+from herder.worker.blocks import BlockPool
+from herder.worker.checkpoint import Checkpoint, first_line
+from herder.worker.constraints import GrammarCompiler
+from herder.worker.embedding import EmbeddingEngine
+from herder.worker.engine import Engine
+from herder.worker.model import support
+from herder.worker.model.attention import IMPLEMENTATION, KvCache, KvShape, paged_attention
+from herder.worker.model.encoder import Encoder, Pooling
+from herder.worker.model.runner import ModelRunner
+from herder.worker.model.weights import choose_device, load_weights
+from herder.worker.scheduler import Scheduler
+from herder.worker.served import ServedModel
+from herder.worker.stop_strings import vocabulary_of
+
+logger = logging.getLogger(__name__)
+
+CPU_CACHE_BYTES = 2 * 2**30
+SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
+
+
+def load(checkpoint: Checkpoint, settings: EngineSettings) -> ServedModel:
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    config = _read(AutoConfig, checkpoint, "config")
+    support.check_weights(config)
+    embeds = (checkpoint.folder / "modules.json").is_file()
+    return (_load_encoder if embeds else _load_decoder)(checkpoint, config, settings)
+
+
+def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
+    support.check_decoder(config)
+    context = support.decoder_context(config, settings.max_model_len)
+    tokenizer = _load_tokenizer(checkpoint)
+    AttentionInterface.register(IMPLEMENTATION, paged_attention)
+    model = load_weights(
+        AutoModelForCausalLM, checkpoint, config, settings, attn_implementation=IMPLEMENTATION
+    )
+
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    shape = KvShape(
+        config.num_hidden_layers, config.num_key_value_heads, head_size, settings.kv_block_size, model.dtype
+    )
+    blocks = settings.num_gpu_blocks_override or _cache_bytes(settings, model.device) // shape.block_bytes
+    context = _fit_context(context, blocks * shape.block_size, settings)
+    size = f"{blocks * shape.block_size} tokens ({blocks * shape.block_bytes // 2**20} MiB)"
+    try:
+        cache = KvCache(shape, blocks, model.device)
+    except RuntimeError as error:
+        raise SetupError(f"A KV cache of {size} does not fit; lower --kv-cache-memory-bytes") from error
+    logger.info("The KV cache holds %s, and the context length is %d", size, context)
+
+    pool = BlockPool(blocks, shape.block_size, caching=not settings.no_enable_prefix_caching)
+    scheduler = Scheduler(pool, settings.max_num_seqs, _step_tokens(settings))
+    generation = checkpoint.optional("generation_config.json")
+    ends = [config.eos_token_id, generation.get("eos_token_id"), tokenizer.eos_token_id]
+    ends = [token for end in ends for token in (end if isinstance(end, list) else [end])]
+    eos_token_ids = frozenset(token for token in ends if token is not None and 0 <= token < config.vocab_size)
+    vocab_size = max(config.vocab_size, len(tokenizer))
+    return ServedModel(
+        checkpoint=checkpoint,
+        config=config.to_dict(),
+        settings=settings,
+        engine=Engine(scheduler, ModelRunner(model, cache).step, settings.max_num_queued_reqs),
+        tokenizer=tokenizer.backend_tokenizer,
+        vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
+        context_length=context,
+        vocab_size=config.vocab_size,
+        dtype=str(model.dtype),
+        grammars=_load_grammars(tokenizer, vocab_size, eos_token_ids),
+        eos_token_ids=eos_token_ids,
+        sampling_defaults={
+            key: generation[key] for key in SAMPLING_DEFAULTS if generation.get(key) is not None
+        },
+    )
+
+
+def _load_encoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
+    if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
+        raise SetupError(f"The architecture {config.model_type} is not supported for embeddings")
+    pooling = Pooling.read(checkpoint.folder)
+    tokenizer = _load_tokenizer(checkpoint)
+    model = load_weights(AutoModel, checkpoint, config, settings)
+    # RoBERTa and its kin number positions from after their padding id.
+    unused = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
+    longest = config.max_position_embeddings - unused
+    trained = checkpoint.optional("sentence_bert_config.json").get("max_seq_length") or longest
+    engine = EmbeddingEngine(
+        Encoder(model, pooling).embed,
+        settings.max_num_seqs,
+        _step_tokens(settings),
+        settings.max_num_queued_reqs,
+    )
+    return ServedModel(
+        checkpoint=checkpoint,
+        config=config.to_dict(),
+        settings=settings,
+        engine=engine,
+        tokenizer=tokenizer.backend_tokenizer,
+        vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
+        context_length=support.limit_context(longest, settings.max_model_len or min(trained, longest)),
+        vocab_size=config.vocab_size,
+        dtype=str(model.dtype),
+    )
+
+
+def _read(auto_class: Any, checkpoint: Checkpoint, what: str) -> Any:
+    try:
+        return auto_class.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    except Exception as error:
+        # A broken file raises anything from a KeyError to a bare Exception.
+        raise SetupError(f"Cannot load the {what} of {checkpoint.name}: {first_line(error)}") from error
+
+
+def _load_tokenizer(checkpoint: Checkpoint) -> Any:
+    # Without a vocabulary, `transformers` would make up an empty one.
+    if not any(any(checkpoint.folder.glob(pattern)) for pattern in VOCABULARIES):
+        raise SetupError(f"{checkpoint.name} has no tokenizer.json")
+    tokenizer = _read(AutoTokenizer, checkpoint, "tokenizer")
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise SetupError(f"The tokenizer {type(tokenizer).__name__} of {checkpoint.name} is not supported")
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.no_truncation()
+    return tokenizer
+
+
+def _load_grammars(tokenizer: Any, vocab_size: int, eos_token_ids: frozenset[int]) -> GrammarCompiler | None:
+    try:
+        return GrammarCompiler(tokenizer.backend_tokenizer.to_str(), vocab_size, eos_token_ids)
+    except ValueError as error:
+        logger.warning("Structured output is off, as llguidance cannot use this tokenizer: %s", error)
+        return None
+
+
+def _step_tokens(settings: EngineSettings) -> int:
+    """On a CPU, a longer chunk of prompt is no faster, and stalls running streams for seconds."""
+    return settings.max_num_batched_tokens or (512 if choose_device(settings.device).type == "cpu" else 4096)
+
+
+def _cache_bytes(settings: EngineSettings, device: torch.device) -> int:
+    if settings.kv_cache_memory_bytes or device.type == "cpu":
+        return settings.kv_cache_memory_bytes or CPU_CACHE_BYTES
+    free, total = torch.cuda.mem_get_info(device)
+    share = int(total * settings.gpu_memory_utilization) - torch.cuda.memory_reserved(device)
+    return max(0, min(share, int(free * settings.gpu_memory_utilization)))
+
+
+def _fit_context(context: int, capacity: int, settings: EngineSettings) -> int:
+    """The longest sequence must fit in the cache alone, or it could never finish."""
+    if context <= capacity:
+        return context
+    if settings.max_model_len or capacity < 2:
+        raise SetupError(
+            f"The KV cache holds {capacity} tokens, fewer than the context length of {context}; "
+            "lower --max-model-len or raise --kv-cache-memory-bytes"
+        )
+    logger.warning("The context length is cut from %d to fit; --kv-cache-memory-bytes gives more", context)
+    return capacity

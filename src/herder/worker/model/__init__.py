@@ -1,0 +1,1 @@
+"""Everything that touches weights: loading, attention, sampling and embedding."""

@@ -1,0 +1,46 @@
+"""Which models the engine computes exactly. Anything else is refused by name, before its weights load."""
+
+from typing import Any
+
+from herder.core.errors import SetupError
+
+ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+ROPE_TYPES = ("default", "linear", "llama3", "yarn")
+"""The others change with the length of the input, which would mix up batched and cached sequences."""
+
+
+def check_weights(config: Any) -> None:
+    if quantization := getattr(config, "quantization_config", None):
+        raise SetupError(f"Checkpoints quantized with {quantization.get('quant_method')} are not supported")
+
+
+def check_decoder(config: Any) -> None:
+    architecture = (config.architectures or [config.model_type])[0]
+    if architecture not in ARCHITECTURES:
+        raise SetupError(
+            f"The architecture {architecture} is not supported; "
+            f"{', '.join(ARCHITECTURES)} and sentence-transformers models are"
+        )
+    if (rope_type := config.rope_parameters.get("rope_type")) not in ROPE_TYPES:
+        raise SetupError(f"The RoPE type {rope_type} is not supported; {', '.join(ROPE_TYPES)} are")
+
+
+def decoder_context(config: Any, wanted: int | None) -> int:
+    rope = config.rope_parameters
+    longest = config.max_position_embeddings
+    if rope["rope_type"] == "yarn":
+        longest = max(longest, int(rope["original_max_position_embeddings"] * (rope.get("factor") or 1)))
+    context = limit_context(longest, wanted)
+    window = getattr(config, "sliding_window", None)
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    if window and slides and window < context:
+        raise SetupError(
+            f"Sliding-window attention is not supported; --max-model-len {window} keeps within this model's"
+        )
+    return context
+
+
+def limit_context(longest: int, wanted: int | None) -> int:
+    if wanted and wanted > longest:
+        raise SetupError(f"--max-model-len {wanted} is more than the model's {longest} tokens")
+    return wanted or longest

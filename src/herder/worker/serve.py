@@ -1,0 +1,56 @@
+"""Runs the built-in engine as a gRPC worker."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import uvloop
+
+from herder.settings.worker import WorkerSettings
+from herder.worker.checkpoint import Checkpoint
+from herder.worker.rpc.listener import Listener
+
+if TYPE_CHECKING:
+    from herder.worker.served import ServedModel
+
+logger = logging.getLogger(__name__)
+
+
+def run(model: str, settings: WorkerSettings, ready: Callable[[str], None]) -> None:
+    """Serves until SIGTERM or SIGINT. `ready` is given the worker's URL once it takes requests."""
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        listener = runner.run(Listener.bind(settings.host, settings.port))
+        try:
+            # Loading happens between runs of the loop, where Ctrl-C can interrupt it.
+            served = _load(model, settings)
+            runner.run(_serve(listener, served, settings, ready))
+        finally:
+            runner.run(listener.close())
+
+
+def _load(model: str, settings: WorkerSettings) -> "ServedModel":
+    started = time.monotonic()
+    checkpoint = Checkpoint.find(model, settings.revision)
+    logger.info("Loading %s", model)
+    # Importing PyTorch takes seconds, which a busy port or a mistyped name should not cost.
+    from herder.worker.loading import load
+
+    served = load(checkpoint, settings)
+    logger.info("Loaded %s in %.1f s", model, time.monotonic() - started)
+    return served
+
+
+async def _serve(
+    listener: Listener, served: "ServedModel", settings: WorkerSettings, ready: Callable[[str], None]
+) -> None:
+    from herder.worker.rpc.services import serving
+
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serving(listener, served, settings.shutdown_timeout):
+        ready(listener.url)
+        await stop.wait()

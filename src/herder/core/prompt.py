@@ -22,3 +22,5 @@ class Prompt(Struct, frozen=True):
     """The text that `ids` encode, unless the caller sent ids."""
     constraint: Constraint | None = None
     """What the output must follow: the request's own constraint, or one that forces its tool choice."""
+    echo: str | None = None
+    """A plain prompt as text, decoded if the caller sent ids."""

@@ -1,5 +1,6 @@
 """Loading a model's format. Both calls block, and raise only `SetupError`."""
 
+import ctypes
 from pathlib import Path
 
 from herder.core.errors import SetupError
@@ -32,11 +33,21 @@ def _load(files: ModelFiles, settings: ModelSettings) -> ModelFormat:
         return TemplateFormat(
             _tokenizer(files, config, settings.tokenizer_cache_l1_max_memory), templates, config
         )
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (SetupError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in a tokenizer library is not an `Exception`.
         cause = f"{type(error).__name__}: {first_line(error)}"
         raise SetupError(
-            f"the configuration of {files.origin} has a field of the wrong shape ({cause})"
+            f"the tokenizer or configuration of {files.origin} is malformed ({cause})"
         ) from error
+    finally:
+        _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """Parsing a vocabulary frees tens of megabytes, which glibc would otherwise keep."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _tokenizer(files: ModelFiles, config: ModelConfig, cache_bytes: int) -> ModelTokenizer:

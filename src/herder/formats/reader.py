@@ -26,7 +26,6 @@ class TextReader:
         self.reasoning_tokens = 0
         self._vocabulary = vocabulary
         self._prompt = prompt
-        self._plain_prompt = bool(request.prompts)
         self._choice = choice
         self._events = events
         self._parts = parts
@@ -41,17 +40,17 @@ class TextReader:
         # Only the engine's next message shows whether such a token really was the last.
         self._maybe_final: int | None = None
 
-        self._skipped = vocabulary.special_ids if decoding.skip_special_tokens else frozenset()
-        skipped = self._skipped - parts.kept_tokens if parts.kept_tokens else self._skipped
+        skipped = vocabulary.special_ids if decoding.skip_special_tokens else frozenset()
+        if parts.kept_tokens:
+            skipped -= parts.kept_tokens
         starts_turn = not request.prompts and request.templating.add_generation_prompt
         self._detokenizer = vocabulary.detokenizer(skipped, () if starts_turn else prompt.ids)
 
     def begin(self, cached_tokens: int, prompt_logprobs: Sequence[Logprob] | None) -> None:
-        ids, text = self._prompt.ids, None
-        if self._plain_prompt:
-            text = self._prompt.text or self._vocabulary.decode(ids, self._skipped)
         logprobs = None if prompt_logprobs is None else self._with_pieces(prompt_logprobs)
-        self._events.begin(self._choice, PromptEcho(ids, cached_tokens, text, logprobs))
+        self._events.begin(
+            self._choice, PromptEcho(self._prompt.ids, cached_tokens, self._prompt.echo, logprobs)
+        )
 
     def feed(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
         stops = self._stops

@@ -34,13 +34,17 @@ class TemplateFormat:
         )
 
     def render(self, request: Request) -> list[Prompt]:
-        add_special_tokens = request.templating.add_special_tokens
         if request.prompts:
-            return [self._prompt(each, add_special_tokens is not False, request) for each in request.prompts]
+            return [self._plain_prompt(each, request) for each in request.prompts]
         if not request.messages:
             raise InvalidRequest("The request has no messages and no prompt.", param="messages")
         text = self.template(bool(request.tools)).render(request.messages, request.tools, request.templating)
-        return [self._prompt(text, bool(add_special_tokens), request)]
+        ids = self.tokenizer.encode(text, bool(request.templating.add_special_tokens))
+        if not ids:
+            raise InvalidRequest(
+                "The chat template made an empty prompt of these messages.", param="messages"
+            )
+        return [Prompt(ids, text, request.constraint)]
 
     def reader(self, request: Request, prompt: Prompt, choice: int, events: Events) -> Reader:
         parts = PlainText(choice, events)
@@ -58,11 +62,17 @@ class TemplateFormat:
             )
         return template
 
-    def _prompt(self, content: str | list[int], add_special_tokens: bool, request: Request) -> Prompt:
+    def _plain_prompt(self, content: str | list[int], request: Request) -> Prompt:
         if isinstance(content, str):
-            prompt = Prompt(self.tokenizer.encode(content, add_special_tokens), content, request.constraint)
+            ids = self.tokenizer.encode(content, request.templating.add_special_tokens is not False)
+            prompt = Prompt(ids, content, request.constraint, echo=content)
         else:
-            prompt = Prompt(self.tokenizer.pack(content), None, request.constraint)
-        if not content or not prompt.ids:
-            raise InvalidRequest("The prompt is empty.", param="prompt" if request.prompts else "messages")
+            ids = self.tokenizer.pack(content)
+            # Decoded here, since a long prompt is rendered in a thread and a reader runs on the loop.
+            skipped = self.tokenizer.skipped(request.decoding.skip_special_tokens)
+            prompt = Prompt(
+                ids, None, request.constraint, echo=self.tokenizer.vocabulary.decode(ids, skipped)
+            )
+        if not content or not ids:
+            raise InvalidRequest("The prompt is empty.", param="prompt")
         return prompt

@@ -1,8 +1,9 @@
 """Messages and tools in the shape that a template reads."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from herder.core.errors import Unsupported
 from herder.core.request import Message, Reasoning, Text, Tool, ToolCall
@@ -44,7 +45,8 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
 
     fields: dict[str, Any] = {"role": role}
     if texts or not calls or style.calls_need_content:
-        if role in style.needs_parts or (len(texts) > 1 and role in style.takes_parts):
+        # Some templates that take parts print the text beside tool calls as it is.
+        if role in style.needs_parts or (len(texts) > 1 and role in style.takes_parts and not calls):
             fields["content"] = [{"type": "text", "text": text} for text in texts or [""]]
         else:
             fields["content"] = "\n".join(texts)
@@ -61,8 +63,8 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
 
 def _arguments(text: str, style: MessageStyle) -> str | dict[str, Any]:
     try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
+        parsed = msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         parsed = None
     if not isinstance(parsed, dict):
         # A model wrote this call. Refusing it would fail every later turn of the conversation.

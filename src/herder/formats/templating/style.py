@@ -9,7 +9,6 @@ from herder.formats.templating.messages import MessageStyle
 
 Render = Callable[[list[Message], list[Tool], MessageStyle], str]
 
-_ROLES = ("user", "system", "developer", "assistant", "tool")
 _FIRST, _SECOND = "probe-one", "probe-two"
 _TOOL = Tool(
     {
@@ -56,10 +55,11 @@ def detect_style(source: str, render: Render) -> MessageStyle:
 
     # Most templates print any role, but a model knows only those that its template names.
     style = MessageStyle(knows_developer="'developer'" in source or '"developer"' in source)
-    for role in _ROLES[:-1]:
+    for role in ("user", "system", "assistant"):
         style = with_content(style, role)
-    if style.knows_developer and _FIRST not in shown("developer", [Text(_FIRST)], style):
-        style = replace(style, knows_developer=False)
+    if style.knows_developer:
+        style = with_content(style, "developer")
+        style = replace(style, knows_developer=_FIRST in shown("developer", [Text(_FIRST)], style))
     variants = [
         replace(style, arguments_as_text=as_text, calls_need_content=need_content)
         for as_text in (False, True)

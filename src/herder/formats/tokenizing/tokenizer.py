@@ -42,8 +42,10 @@ class ModelTokenizer:
         return ids
 
     def decode(self, ids: Sequence[int], skip_special_tokens: bool = True) -> str:
-        skipped = self.vocabulary.special_ids if skip_special_tokens else frozenset()
-        return self.vocabulary.decode(self.pack(ids), skipped)
+        return self.vocabulary.decode(self.pack(ids), self.skipped(skip_special_tokens))
+
+    def skipped(self, skip_special_tokens: bool) -> frozenset[int]:
+        return self.vocabulary.special_ids if skip_special_tokens else frozenset()
 
     def pack(self, ids: Sequence[int]) -> TokenIds:
         """A caller's ids, checked in batches so that other threads get their turn."""

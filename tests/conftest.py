@@ -52,3 +52,16 @@ def smollm():
 @pytest.fixture(scope="session")
 def minilm():
     return download("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture
+async def rig():
+    from tests.server.rig import open_rig
+
+    async with open_rig() as rig:
+        yield rig
+
+
+@pytest.fixture(params=["grpc", "http"])
+def protocol(request):
+    return request.param

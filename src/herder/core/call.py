@@ -1,5 +1,6 @@
 """Who is asking. A call is always an argument, never ambient state."""
 
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -46,6 +47,8 @@ class Call(Struct, kw_only=True):
     endpoint: str = ""
     """The dialect's name, for metrics."""
     tenant: str = ""
+    deadline: float = math.inf
+    """On the clock of `time.monotonic`."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """The client's headers, looked up by lower-case name."""
     forwarded: Mapping[str, str] = field(default_factory=dict)

@@ -8,11 +8,17 @@ from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
 from herder.core.job import Job, JobEnd, TokenSink
 from herder.core.prompt import TokenIds
+from herder.net.http1 import ReplySink
 
 
 class Engine(Protocol):
     connection_mode: str
     """For display and metric labels."""
+    api_key: str | None
+
+    @property
+    def reads(self) -> int:
+        """Grows whenever the worker sends anything."""
 
     async def describe(self) -> EngineInfo: ...
 
@@ -22,6 +28,12 @@ class Engine(Protocol):
         """Empty if the engine does not say."""
 
     async def flush_cache(self) -> None: ...
+
+    async def model_info(self) -> bytes:
+        """The engine's own account of its model, as JSON."""
+
+    async def server_info(self) -> bytes:
+        """The engine's own account of its settings, as JSON."""
 
     def disconnect(self) -> None:
         """Fails every call in progress. The next call connects afresh."""
@@ -37,19 +49,16 @@ class TokenEngine(Engine, Protocol):
     async def tokenizer_bundle(self) -> bytes:
         """A ZIP archive of the tokenizer's files."""
 
-    async def follow_cache(
-        self, deliver: Callable[[CacheBatch], None], subscribed: Callable[[], None]
-    ) -> None:
+    async def follow_cache(self, deliver: Callable[[CacheBatch], None]) -> None:
         """Delivers KV events until the stream breaks. Returns only if the engine publishes none."""
 
 
-class ReplySink(Protocol):
-    def head(self, status: int, content_type: str) -> None: ...
-
-    def body(self, data: bytes) -> None: ...
-
-
-@runtime_checkable
 class HttpEngine(Engine, Protocol):
     async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
         """Returns when the reply is whole. Leaving early closes the connection, which aborts the work."""
+
+
+def with_key(headers: dict[str, str], api_key: str | None) -> dict[str, str]:
+    if api_key:
+        headers["authorization"] = f"Bearer {api_key}"
+    return headers

@@ -1,0 +1,88 @@
+"""What a transport's failure means for a request."""
+
+import re
+from types import TracebackType
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from herder.api.openai_errors import error_message
+from herder.core.errors import Fault, WorkerError
+from herder.net.endpoint import NetworkError
+from herder.net.grpc import Code, GrpcError
+from herder.net.http2 import StreamReset
+
+STATUS_OF_CODE = {
+    Code.INVALID_ARGUMENT: 400,
+    Code.FAILED_PRECONDITION: 400,
+    Code.OUT_OF_RANGE: 400,
+    Code.UNAUTHENTICATED: 401,
+    Code.PERMISSION_DENIED: 403,
+    Code.NOT_FOUND: 404,
+    Code.ALREADY_EXISTS: 409,
+    Code.RESOURCE_EXHAUSTED: 429,
+    Code.UNIMPLEMENTED: 501,
+    Code.UNAVAILABLE: 503,
+    Code.DEADLINE_EXCEEDED: 504,
+    # The gateway never sees its own cancellations, so these are a server that stops or sheds calls.
+    Code.CANCELLED: 503,
+    Code.ABORTED: 503,
+}
+TOO_LONG = re.compile(r"maximum (context|model) length|model's context length", re.IGNORECASE)
+
+
+class _Details(msgspec.Struct):
+    code: str | int | None = None
+    param: str | None = None
+
+
+class _ErrorBody(_Details):
+    error: _Details | str | None = None
+
+
+def refusal(status: int, message: str, code: str | None = None) -> WorkerError:
+    """A worker's answer with an error status."""
+    fault = Fault.of_status(status)
+    if status == 400 and TOO_LONG.search(message):
+        code = "context_length_exceeded"
+    elif fault is not Fault.WORKER:
+        code = code or ("invalid_request" if fault is Fault.CLIENT else "worker_busy")
+    error = WorkerError(
+        message or f"The worker answered with status {status}", fault, status=status, code=code
+    )
+    error.retry_after = 1 if fault is Fault.BUSY else None
+    return error
+
+
+def http_refusal(status: int | None, body: bytes) -> WorkerError:
+    """From an error reply, or from an error event, which has no status unless it names one."""
+    try:
+        parsed = msgspec.json.decode(body, type=_ErrorBody)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        parsed = _ErrorBody()
+    details = parsed.error if isinstance(parsed.error, _Details) else parsed
+    if status is None:
+        status = details.code if isinstance(details.code, int) else 502
+    code = details.code if isinstance(details.code, str) else None
+    error = refusal(status if 400 <= status < 600 else 502, error_message(body), code)
+    error.param = details.param
+    return error
+
+
+class WorkerErrors:
+    """A scope that the transports' exceptions leave as `WorkerError`s."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is None:
+            return
+        if isinstance(error, GrpcError):
+            raise refusal(STATUS_OF_CODE.get(error.code, 500), str(error)) from error
+        if isinstance(error, StreamReset):
+            raise refusal(503, f"The worker failed: {error}") from error
+        if isinstance(error, NetworkError):
+            raise WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE) from error
+        if isinstance(error, DecodeError):
+            raise WorkerError("The worker failed: it sent a malformed message") from error

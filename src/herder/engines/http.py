@@ -1,0 +1,97 @@
+"""Engines that serve the OpenAI API over HTTP."""
+
+from collections.abc import Sequence
+
+from herder.core.call import Call
+from herder.core.capabilities import EngineInfo, Load
+from herder.core.errors import WorkerError
+from herder.engines import http_reports
+from herder.engines.base import with_key
+from herder.engines.failures import WorkerErrors, http_refusal
+from herder.net.http1 import HttpClient, ReplySink, WholeReply
+
+ABSENT = (404, 405, 501)
+LOAD_ROUTES = (
+    ("/v1/loads?include=core,disagg,queues,memory", http_reports.loads_from_json),
+    ("/metrics", http_reports.loads_from_gauges),
+)
+
+
+class OpenAiHttp:
+    connection_mode = "http"
+
+    def __init__(self, client: HttpClient, prefix: str, health_path: str, runtime: str | None) -> None:
+        self._client = client
+        self._prefix = prefix
+        self._health_path = "/" + health_path.lstrip("/")
+        self._runtime = runtime
+        self._load_routes = list(LOAD_ROUTES)
+        self.api_key: str | None = None
+
+    @property
+    def reads(self) -> int:
+        return self._client.reads
+
+    async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
+        headers = with_key({"content-type": "application/json", **call.forwarded}, self.api_key)
+        with WorkerErrors():
+            await self._client.request("POST", self._prefix + path, sink, headers, body, call.flow)
+
+    async def describe(self) -> EngineInfo:
+        try:
+            models = await self._fetch("GET", "/v1/models")
+        except WorkerError as error:
+            # A worker that takes only its clients' own keys cannot be asked what it serves.
+            if error.status != 401 or self.api_key:
+                raise
+            models = None
+        model_info = await self._optional("/model_info", "/get_model_info")
+        server_info = await self._optional("/server_info", "/get_server_info")
+        if models is None and model_info is None:
+            await self.check_health()
+        return http_reports.describe(models, model_info, server_info, self._runtime)
+
+    async def check_health(self) -> None:
+        if await self._fetch("GET", self._health_path, "/v1/models") is None:
+            raise WorkerError(f"The worker has no {self._health_path}")
+
+    async def loads(self) -> Sequence[Load]:
+        for path, read in self._load_routes:
+            if loads := read(await self._optional(path) or b""):
+                self._load_routes = [(path, read)]
+                return loads
+        self._load_routes = list(LOAD_ROUTES)
+        return ()
+
+    async def flush_cache(self) -> None:
+        if await self._fetch("POST", "/flush_cache", "/reset_prefix_cache") is None:
+            raise WorkerError("The worker has no route that flushes its cache", status=501)
+
+    async def model_info(self) -> bytes:
+        return await self._optional("/model_info", "/get_model_info") or b"{}"
+
+    async def server_info(self) -> bytes:
+        return await self._optional("/server_info", "/get_server_info") or b"{}"
+
+    def disconnect(self) -> None:
+        self._client.disconnect()
+
+    async def _fetch(self, method: str, *paths: str) -> bytes | None:
+        """The reply of the first of these routes that the worker has."""
+        for path in paths:
+            reply = WholeReply()
+            with WorkerErrors():
+                await self._client.request(method, self._prefix + path, reply, with_key({}, self.api_key))
+            if reply.status < 300:
+                return bytes(reply.content)
+            if reply.status not in ABSENT:
+                raise http_refusal(reply.status, bytes(reply.content))
+        return None
+
+    async def _optional(self, *paths: str) -> bytes | None:
+        try:
+            return await self._fetch("GET", *paths)
+        except WorkerError as error:
+            if error.status == 502:
+                raise
+            return None

@@ -1,0 +1,153 @@
+"""Checks one worker: on a timer, when it goes silent under load, and when a connection to it fails."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from herder.core.errors import WorkerError
+from herder.engines.base import Engine
+from herder.fleet.breaker import BreakerState
+from herder.fleet.member import Member
+from herder.fleet.metrics import FleetCounters
+from herder.fleet.observer import FleetObserver
+from herder.fleet.worker import Status
+from herder.settings.gateway import HealthSettings
+
+T = TypeVar("T")
+
+RECHECK_SECS = 0.2
+"""Between the checks that decide whether a worker goes out or comes back."""
+PROBE_SECS = 1.0
+"""Between the checks of a worker that is out."""
+
+
+async def within(seconds: float, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await work
+    except TimeoutError:
+        raise WorkerError(f"The worker did not answer within {seconds:g} s", status=504) from None
+
+
+def override(own: T | None, general: T) -> T:
+    return general if own is None else own
+
+
+class HealthCheck:
+    def __init__(
+        self,
+        member: Member,
+        engine: Engine,
+        settings: HealthSettings,
+        counters: FleetCounters,
+        observer: FleetObserver,
+        gone: Callable[[], None],
+    ) -> None:
+        self._member = member
+        self._engine = engine
+        self._settings = settings
+        self._counters = counters
+        self._observer = observer
+        self._gone = gone
+        self._failures = 0
+        self._successes = 0
+
+    async def run(self) -> None:
+        while True:
+            await self._check()
+            await self._wait_until_due()
+
+    async def _wait_until_due(self) -> None:
+        member = self._member
+        if member.health is Status.READY and self._failures:
+            await asyncio.sleep(RECHECK_SECS)
+        elif member.health is not Status.READY or member.breaker.state is BreakerState.OPEN:
+            await asyncio.sleep(RECHECK_SECS if self._successes else PROBE_SECS)
+        else:
+            await self._watch_while_well()
+
+    async def _watch_while_well(self) -> None:
+        member, own = self._member, self._member.worker.spec.health
+        interval = override(own.check_interval_secs, self._settings.health_check_interval_secs)
+        due = time.monotonic() + interval
+        await asyncio.sleep(min(RECHECK_SECS, interval))
+        while not member.check_now.is_set():
+            reads, was_busy = self._engine.reads, member.worker.load
+            left = due - time.monotonic() if self._enabled else PROBE_SECS
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(left, self._settings.worker_stall_secs)):
+                    await member.check_now.wait()
+            stalled = was_busy and member.worker.load and reads == self._engine.reads
+            if self._enabled and (stalled or time.monotonic() >= due):
+                return
+
+    @property
+    def _enabled(self) -> bool:
+        own = self._member.worker.spec.health.disable_health_check
+        return not override(own, self._settings.disable_health_check)
+
+    async def _check(self) -> None:
+        member = self._member
+        timeout = override(member.worker.spec.health.timeout_secs, self._settings.health_check_timeout_secs)
+        member.check_now.clear()
+        reads = self._engine.reads
+        try:
+            await within(timeout, self._probe())
+        except WorkerError as error:
+            self._counters.checks.add((member.worker.spec.worker_type, "failure"))
+            self._failed(error, silent=reads == self._engine.reads)
+        else:
+            self._counters.checks.add((member.worker.spec.worker_type, "success"))
+            self._passed()
+
+    async def _probe(self) -> None:
+        """Also learns of another model after a restart, and of adapters that were loaded since."""
+        if self._enabled:
+            await self._engine.check_health()
+        worker = self._member.worker
+        if (
+            self._member.health is not Status.PENDING
+            and (info := await self._engine.describe()) != worker.info
+        ):
+            self._observer.worker_left(worker)
+            worker.info = info
+            self._observer.worker_joined(worker)
+
+    def _failed(self, error: WorkerError, silent: bool) -> None:
+        member = self._member
+        self._failures += 1
+        self._successes = 0
+        member.problem = error.message
+        member.doubt(True)
+        threshold = override(
+            member.worker.spec.health.failure_threshold, self._settings.health_failure_threshold
+        )
+        if self._failures < threshold:
+            return
+        if silent:
+            # Its requests can go on elsewhere. A worker that still sends anything may finish its own.
+            self._engine.disconnect()
+        if member.health is Status.READY:
+            member.worker.reports = ()
+            member.set_health(Status.NOT_READY)
+            if self._settings.remove_unhealthy_workers:
+                self._gone()
+
+    def _passed(self) -> None:
+        member = self._member
+        self._failures = 0
+        member.problem = None
+        if member.health is Status.NOT_READY:
+            self._successes += 1
+            own = member.worker.spec.health.success_threshold
+            if self._successes < override(own, self._settings.health_success_threshold):
+                return
+            self._observer.cache_lost(member.worker)
+        if member.doubted:
+            member.breaker.worker_returned()
+        self._successes = 0
+        member.breaker.probe_passed()
+        member.doubt(False)
+        member.set_health(Status.READY)

@@ -1,0 +1,98 @@
+"""A worker as the fleet keeps it: its engine, its breaker, and whether it may get requests."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from herder.core.errors import Fault
+from herder.engines.base import Engine
+from herder.fleet.breaker import Breaker, BreakerState
+from herder.fleet.metrics import FleetCounters
+from herder.fleet.worker import Status, Worker
+from herder.settings.gateway import HealthSettings
+
+log = logging.getLogger(__name__)
+
+UNNAMED_MODEL = "unknown"
+
+
+class Member:
+    def __init__(
+        self, worker: Worker, settings: HealthSettings, counters: FleetCounters, changed: Callable[[], None]
+    ) -> None:
+        self.worker = worker
+        self.engine: Engine | None = None
+        """Set once the worker has answered."""
+        self.breaker = Breaker(settings, self._breaker_moved)
+        self.health = Status.PENDING
+        self.doubted = False
+        """Its last check or connection failed. It gets requests only while no other worker can."""
+        self.problem: str | None = None
+        self.draining = False
+        self.leaving = False
+        self.check_now = asyncio.Event()
+        self._counters = counters
+        self._changed = changed
+
+    @property
+    def available(self) -> bool:
+        return self.worker.status is Status.READY and self.breaker.state is not BreakerState.OPEN
+
+    @property
+    def connection_mode(self) -> str:
+        return self.engine.connection_mode if self.engine else self.worker.spec.connection_mode or "unknown"
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The models that clients may ask it for, the base model first, each with the worker's own name."""
+        spec, own = self.worker.spec, self.worker.info.models
+        given = [name for name in (spec.model_id, *(model.id for model in spec.models)) if name]
+        if not given and not own:
+            return {UNNAMED_MODEL: UNNAMED_MODEL} if self.engine else {}
+        names = [*given, *own[1:]] if given else own
+        return {name: name if name in own or not own else own[0] for name in names}
+
+    @property
+    def model(self) -> str:
+        return next(iter(self.names), UNNAMED_MODEL)
+
+    def succeeded(self) -> None:
+        self._counters.outcomes.add((self.worker.url, "success"))
+        self.breaker.succeeded()
+
+    def failed(self, fault: Fault) -> None:
+        if fault in (Fault.CLIENT, Fault.BUSY):
+            return
+        self._counters.outcomes.add((self.worker.url, "failure"))
+        self.breaker.failed()
+        if fault is Fault.UNREACHABLE:
+            self.doubt(True)
+            self.check_now.set()
+
+    def doubt(self, doubted: bool) -> None:
+        if doubted != self.doubted:
+            self.doubted = doubted
+            self._changed()
+
+    def set_health(self, health: Status) -> None:
+        if health is not self.health:
+            level = logging.INFO if health is Status.READY else logging.WARNING
+            cause = f": {self.problem}" if self.problem else ""
+            log.log(level, "Worker %s is %s%s", self.worker.url, health.replace("_", " "), cause)
+            self.health = health
+            self._show_status()
+
+    def set_draining(self, draining: bool) -> None:
+        self.draining = draining
+        self._show_status()
+
+    def _show_status(self) -> None:
+        self.worker.status = Status.DRAINING if self.draining else self.health
+        self._changed()
+
+    def _breaker_moved(self, before: BreakerState, after: BreakerState) -> None:
+        self._counters.transitions.add((self.worker.url, before.name.lower(), after.name.lower()))
+        if after is BreakerState.OPEN:
+            log.warning("Worker %s keeps failing requests; its breaker is open", self.worker.url)
+            self.check_now.set()
+        self._changed()

@@ -1,0 +1,112 @@
+"""Everything that the fleet does for one worker in the background, from first contact to removal."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from herder.core.errors import SetupError, WorkerError
+from herder.engines.base import Engine, TokenEngine
+from herder.engines.connector import Connector
+from herder.engines.urls import parse_worker_url
+from herder.fleet.health import PROBE_SECS, HealthCheck, within
+from herder.fleet.member import Member
+from herder.fleet.metrics import FleetCounters
+from herder.fleet.observer import FleetObserver
+from herder.fleet.worker import Status
+from herder.settings.gateway import GatewaySettings
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY_SECS = 0.05
+DESCRIBE_SECS = 20.0
+
+
+class Monitor:
+    def __init__(
+        self,
+        member: Member,
+        settings: GatewaySettings,
+        connector: Connector,
+        counters: FleetCounters,
+        observer: FleetObserver,
+    ) -> None:
+        self._member = member
+        self._worker = member.worker
+        self._settings = settings
+        self._connector = connector
+        self._counters = counters
+        self._observer = observer
+
+    async def run(self, gone: Callable[[], None]) -> None:
+        engine = self._member.engine = await self._first_contact()
+        engine.api_key = self._worker.spec.api_key or self._settings.api_key
+        self._observer.worker_joined(self._worker)
+        health = HealthCheck(self._member, engine, self._settings, self._counters, self._observer, gone)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_running(health.run))
+                if not self._settings.disable_load_monitoring:
+                    tasks.create_task(self._keep_running(partial(self._poll_loads, engine)))
+                if isinstance(engine, TokenEngine):
+                    tasks.create_task(self._keep_running(partial(self._follow_cache, engine)))
+        finally:
+            engine.disconnect()
+            self._observer.worker_left(self._worker)
+
+    async def _keep_running(self, duty: Callable[[], Awaitable[None]]) -> None:
+        """A fault in one duty must not leave the worker unwatched."""
+        while True:
+            try:
+                return await duty()
+            except Exception:
+                log.exception("Watching worker %s failed", self._worker.url)
+                await asyncio.sleep(PROBE_SECS)
+
+    async def _first_contact(self) -> Engine:
+        member, url = self._member, parse_worker_url(self._worker.url)
+        give_up = time.monotonic() + self._settings.worker_startup_timeout_secs
+        pause = FIRST_RETRY_SECS
+        while True:
+            spec = self._worker.spec
+            key = spec.api_key or self._settings.api_key
+            try:
+                detection = self._connector.detect(url, spec.connection_mode, spec.runtime_type, key)
+                engine, self._worker.info = await within(DESCRIBE_SECS, detection)
+                return engine
+            except (WorkerError, SetupError) as error:
+                if member.problem != str(error):
+                    log.info("Waiting for worker %s. %s", self._worker.url, error)
+                member.problem = str(error)
+            if time.monotonic() >= give_up:
+                member.set_health(Status.FAILED)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, PROBE_SECS)
+
+    async def _poll_loads(self, engine: Engine) -> None:
+        while True:
+            try:
+                self._worker.reports = await within(self._settings.health_check_timeout_secs, engine.loads())
+            except WorkerError:
+                self._worker.reports = ()
+            await asyncio.sleep(self._settings.load_monitor_interval)
+
+    async def _follow_cache(self, engine: TokenEngine) -> None:
+        pause = FIRST_RETRY_SECS
+        while self._settings.policy == "cache_aware":
+            started = time.monotonic()
+            try:
+                await engine.follow_cache(partial(self._observer.cache_changed, self._worker))
+            except WorkerError as error:
+                self._counters.subscription_failures.add((self._worker.url, error.fault.value))
+                self._observer.cache_lost(self._worker)
+                if time.monotonic() - started > PROBE_SECS:
+                    # This stream is the first to show that an idle worker has died.
+                    self._member.check_now.set()
+                    pause = FIRST_RETRY_SECS
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, PROBE_SECS)
+            else:
+                # It may be restarted with events switched on.
+                await asyncio.sleep(self._settings.health_check_interval_secs)

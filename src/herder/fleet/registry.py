@@ -1,0 +1,142 @@
+"""The registered workers."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+
+import msgspec
+
+from herder.core.cache_events import CacheBatch
+from herder.core.errors import HerderError, InvalidRequest, NotFound, SetupError
+from herder.core.metrics import Metrics
+from herder.engines.connector import Connector
+from herder.engines.urls import parse_worker_url
+from herder.fleet.member import Member
+from herder.fleet.metrics import FleetCounters, add_fleet_gauges
+from herder.fleet.monitor import Monitor
+from herder.fleet.observer import FleetObserver
+from herder.fleet.spec import WorkerSpec
+from herder.fleet.worker import Worker
+from herder.settings.gateway import GatewaySettings
+
+MAX_WORKERS = 20_000
+DRAIN_POLL_SECS = 0.05
+
+
+class Fleet:
+    """It is its monitors' observer, and passes what they see on to `observers`."""
+
+    def __init__(self, settings: GatewaySettings, metrics: Metrics) -> None:
+        self._settings = settings
+        self._connector = Connector(settings)
+        self._counters = FleetCounters(metrics)
+        self._monitors: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._by_url: dict[str, Member] = {}
+        self._next_change = asyncio.Event()
+        self.members: dict[str, Member] = {}
+        self.observers: list[FleetObserver] = []
+        self.version = 0
+        """Grows whenever who serves what, or who is available, may have changed."""
+        add_fleet_gauges(metrics, self.members.values())
+
+    async def start(self) -> None:
+        await self._connector.check_certificates()
+        try:
+            urls = [_normalized(WorkerSpec(url=url)).url for url in self._settings.worker_urls]
+            for url in dict.fromkeys(urls):
+                self.add(WorkerSpec(url=url))
+        except HerderError as error:
+            raise SetupError(error.message) from None
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def get(self, worker_id: str) -> Member:
+        if member := self.members.get(worker_id):
+            return member
+        raise NotFound(f"Worker {worker_id} not found", code="worker_not_found")
+
+    def add(self, spec: WorkerSpec) -> Member:
+        spec = _normalized(spec)
+        if twin := self._by_url.get(spec.url):
+            message = f"Worker {spec.url} already exists, with the id {twin.worker.id}"
+            raise HerderError(message, status=409, code="worker_already_exists")
+        if len(self.members) >= MAX_WORKERS:
+            raise InvalidRequest(f"A gateway takes at most {MAX_WORKERS} workers")
+        member = Member(Worker(spec), self._settings, self._counters, self.changed)
+        self.members[member.worker.id] = self._by_url[spec.url] = member
+        monitor = Monitor(member, self._settings, self._connector, self._counters, self)
+        self._monitors[member.worker.id] = self._spawn(monitor.run(lambda: self.remove(member)))
+        self.changed()
+        return member
+
+    def replace(self, member: Member, spec: WorkerSpec) -> None:
+        spec = _normalized(spec)
+        if spec.url != member.worker.url:
+            raise InvalidRequest("A worker's url cannot change: add the new one and delete this one")
+        member.worker.spec = spec
+        if member.engine:
+            member.engine.api_key = spec.api_key or self._settings.api_key
+        member.check_now.set()
+        self.changed()
+
+    def remove(self, member: Member) -> None:
+        """It gets no new requests, and goes when its last has ended. Its URL is free at once."""
+        if not member.leaving:
+            member.leaving = True
+            member.set_draining(True)
+            del self._by_url[member.worker.url]
+            self._spawn(self._drain_and_forget(member))
+
+    def changed(self) -> None:
+        self.version += 1
+        self._next_change.set()
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._next_change.clear()
+            await self._next_change.wait()
+
+    def worker_joined(self, worker: Worker) -> None:
+        for observer in self.observers:
+            observer.worker_joined(worker)
+        self.changed()
+
+    def worker_left(self, worker: Worker) -> None:
+        for observer in self.observers:
+            observer.worker_left(worker)
+        self.changed()
+
+    def cache_lost(self, worker: Worker) -> None:
+        for observer in self.observers:
+            observer.cache_lost(worker)
+
+    def cache_changed(self, worker: Worker, batch: CacheBatch) -> None:
+        for observer in self.observers:
+            observer.cache_changed(worker, batch)
+
+    async def _drain_and_forget(self, member: Member) -> None:
+        worker = member.worker
+        await asyncio.sleep(worker.spec.health.drain_settle_secs or 0)
+        deadline = time.monotonic() + self._settings.request_timeout_secs
+        while worker.load and time.monotonic() < deadline:  # noqa: ASYNC110 - keeps signalling off the hot path
+            await asyncio.sleep(DRAIN_POLL_SECS)
+        del self.members[worker.id]
+        self._monitors.pop(worker.id).cancel()
+        self.changed()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _normalized(spec: WorkerSpec) -> WorkerSpec:
+    url = parse_worker_url(spec.url)
+    return msgspec.structs.replace(
+        spec, url=str(url), connection_mode=url.connection_mode or spec.connection_mode
+    )

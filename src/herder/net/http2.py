@@ -1,0 +1,327 @@
+"""The client side of HTTP/2 (RFC 9113), as far as gRPC needs it.
+
+A general state machine costs more for each frame than all the rest of a token's way through the
+gateway, so the framing is done here. Header compression is jh2's.
+"""
+
+import asyncio
+import enum
+import struct
+from collections.abc import Callable, Sequence
+from typing import Protocol, cast
+
+from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
+
+from herder.net.endpoint import NetworkError, as_transport
+
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+FRAME_HEAD = struct.Struct(">IBI")
+"""The length and type in one word, the flags, and the stream."""
+WORD = struct.Struct(">I")
+SETTING = struct.Struct(">HI")
+
+DATA, HEADERS, _, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(10)
+END_STREAM = ACK = 0x1
+END_HEADERS = 0x4
+PADDED = 0x8
+PRIORITY = 0x20
+CANCEL = 0x8
+
+LARGEST = 2**31 - 1
+"""Of stream ids and of windows."""
+DEFAULT_WINDOW = 65_535
+CONNECTION_WINDOW = 2**30
+FRAME_SIZE = 16_384
+MAX_HEADER_BYTES = 2**20
+
+
+class Setting(enum.IntEnum):
+    HEADER_TABLE_SIZE = 1
+    ENABLE_PUSH = 2
+    MAX_CONCURRENT_STREAMS = 3
+    INITIAL_WINDOW_SIZE = 4
+
+
+class StreamReset(NetworkError):
+    """The server refused or gave up one stream. Others may go on."""
+
+
+class _ProtocolError(Exception):
+    pass
+
+
+class Receiver(Protocol):
+    """Its methods must not raise. Nothing follows `ended`, or a call to `Stream.cancel`."""
+
+    def headers(self, fields: dict[bytes, bytes]) -> None: ...
+
+    def data(self, data: bytes) -> None: ...
+
+    def ended(self, error: NetworkError | None) -> None: ...
+
+
+def frame(kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> bytes:
+    return FRAME_HEAD.pack(len(payload) << 8 | kind, flags, stream_id) + payload
+
+
+class Stream:
+    __slots__ = (
+        "_connection",
+        "id",
+        "paused",
+        "receiver",
+        "send_window",
+        "unacknowledged",
+        "unsent",
+        "window",
+    )
+
+    def __init__(self, connection: "Http2Connection", id: int, receiver: Receiver, window: int) -> None:
+        self._connection = connection
+        self.id = id
+        self.receiver = receiver
+        self.window = window
+        self.unacknowledged = 0
+        self.paused = False
+        self.send_window = 0
+        self.unsent: memoryview | None = None
+
+    def pause(self) -> None:
+        """The server can still send what is left of the window."""
+        self.paused = True
+
+    def resume(self) -> None:
+        self.paused = False
+        self._connection.replenish(self)
+
+    def cancel(self) -> None:
+        self._connection.cancel(self)
+
+
+class Http2Connection(asyncio.Protocol):
+    def __init__(self, on_read: Callable[[], None]) -> None:
+        self._on_read = on_read
+        self._encoder = Encoder()
+        self._decoder = Decoder(MAX_HEADER_BYTES)
+        self._streams: dict[int, Stream] = {}
+        self._blocked: dict[int, Stream] = {}
+        self._next_id = 1
+        self._partial = b""
+        self._header_block = bytearray()
+        self._header_start: tuple[int, int] | None = None
+        self._unacknowledged = 0
+        self._send_window = self._initial_send_window = DEFAULT_WINDOW
+        self._max_streams = LARGEST
+        self.accepting = True
+        """False once it will never take another stream."""
+        self.greeted = asyncio.Event()
+        """Set when the server's settings have come, or the connection has failed."""
+        self.failure: NetworkError | None = None
+
+    @property
+    def has_room(self) -> bool:
+        return self.accepting and len(self._streams) < self._max_streams and not self._transport.is_closing()
+
+    def open(
+        self, fields: Sequence[tuple[bytes, bytes, bool]], body: bytes, receiver: Receiver, window: int
+    ) -> Stream:
+        """Sends a whole request. A field's flag keeps it out of the compression table."""
+        stream = self._streams[self._next_id] = Stream(self, self._next_id, receiver, window)
+        self._next_id += 2
+        self.accepting = self._next_id < LARGEST
+        block = self._encoder.encode(list(fields), huffman=False)
+        for start in range(0, len(block), FRAME_SIZE):
+            flags = END_HEADERS if start + FRAME_SIZE >= len(block) else 0
+            self._send(
+                CONTINUATION if start else HEADERS, flags, stream.id, block[start : start + FRAME_SIZE]
+            )
+        if window > DEFAULT_WINDOW:
+            self._send(WINDOW_UPDATE, 0, stream.id, WORD.pack(window - DEFAULT_WINDOW))
+        stream.send_window = self._initial_send_window
+        stream.unsent = memoryview(body)
+        self._send_body(stream)
+        return stream
+
+    def replenish(self, stream: Stream) -> None:
+        if stream.unacknowledged and not stream.paused and stream.id in self._streams:
+            self._send(WINDOW_UPDATE, 0, stream.id, WORD.pack(stream.unacknowledged))
+            stream.unacknowledged = 0
+
+    def cancel(self, stream: Stream) -> None:
+        if stream.id in self._streams:
+            self._send(RST_STREAM, 0, stream.id, WORD.pack(CANCEL))
+            self._forget(stream)
+
+    def abort(self, reason: str) -> None:
+        self.accepting = False
+        self.failure = self.failure or NetworkError(reason)
+        self.greeted.set()
+        streams, self._streams = self._streams, {}
+        self._blocked.clear()
+        self._transport.abort()
+        for stream in streams.values():
+            stream.receiver.ended(NetworkError(reason))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = as_transport(transport)
+        self._transport.write(PREFACE)
+        self._send(SETTINGS, 0, 0, SETTING.pack(Setting.ENABLE_PUSH, 0))
+        self._send(WINDOW_UPDATE, 0, 0, WORD.pack(CONNECTION_WINDOW - DEFAULT_WINDOW))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.abort("the connection was lost")
+
+    def data_received(self, data: bytes) -> None:
+        self._on_read()
+        try:
+            self._read_frames(self._partial + data if self._partial else data)
+        except (_ProtocolError, struct.error, HPACKError, OversizedHeaderListError) as error:
+            self.abort(f"it does not follow HTTP/2 ({error})")
+
+    def _read_frames(self, data: bytes) -> None:
+        offset, size = 0, len(data)
+        while offset + 9 <= size:
+            word, flags, stream_id = FRAME_HEAD.unpack_from(data, offset)
+            length = word >> 8
+            if length > FRAME_SIZE:
+                raise _ProtocolError("a frame is too long")
+            end = offset + 9 + length
+            if end > size:
+                break
+            payload = data[offset + 9 : end]
+            offset = end
+            kind = word & 0xFF
+            if self._header_start is not None and kind != CONTINUATION:
+                raise _ProtocolError("a header block is interrupted")
+            if kind == DATA:
+                self._on_data(flags, stream_id & LARGEST, payload)
+            else:
+                self._on_control(kind, flags, stream_id & LARGEST, payload)
+        self._partial = data[offset:]
+        if self._unacknowledged > CONNECTION_WINDOW // 2:
+            self._send(WINDOW_UPDATE, 0, 0, WORD.pack(self._unacknowledged))
+            self._unacknowledged = 0
+
+    def _on_data(self, flags: int, stream_id: int, payload: bytes) -> None:
+        self._unacknowledged += len(payload)
+        stream = self._streams.get(stream_id)
+        if stream is None:
+            return
+        stream.unacknowledged += len(payload)
+        if stream.unacknowledged > stream.window // 2:
+            if stream.unacknowledged > stream.window:
+                raise _ProtocolError("a stream overran its window")
+            self.replenish(stream)
+        stream.receiver.data(_unpadded(payload) if flags & PADDED else payload)
+        if flags & END_STREAM:
+            self._end(stream_id)
+
+    def _on_control(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if kind in (HEADERS, CONTINUATION):
+            self._on_headers(kind, flags, stream_id, payload)
+        elif kind == WINDOW_UPDATE:
+            self._on_window_update(stream_id, WORD.unpack(payload)[0] & LARGEST)
+        elif kind == RST_STREAM:
+            self._reset(stream_id, f"it reset the stream with HTTP/2 error {WORD.unpack(payload)[0]}")
+        elif kind == PING and not flags & ACK:
+            self._send(PING, ACK, 0, payload)
+        elif kind == SETTINGS and not flags & ACK:
+            self._on_settings(payload)
+        elif kind == GOAWAY:
+            self._on_goaway(WORD.unpack_from(payload)[0] & LARGEST)
+        elif kind == PUSH_PROMISE:
+            raise _ProtocolError("it pushed a stream")
+
+    def _on_headers(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        if kind == HEADERS:
+            self._header_start = stream_id, flags
+            payload = (_unpadded(payload) if flags & PADDED else payload)[5 if flags & PRIORITY else 0 :]
+        if self._header_start is None or self._header_start[0] != stream_id:
+            raise _ProtocolError("a header block continues nothing")
+        self._header_block += payload
+        if len(self._header_block) > MAX_HEADER_BYTES:
+            raise _ProtocolError("a header block is too long")
+        if not flags & END_HEADERS:
+            return
+        # The block of a cancelled stream is decoded too, since it changes the compression table.
+        decoded = self._decoder.decode(bytes(self._header_block), raw=True)
+        (_, first_flags), self._header_start = self._header_start, None
+        self._header_block.clear()
+        if stream := self._streams.get(stream_id):
+            stream.receiver.headers(cast(dict[bytes, bytes], {field[0]: field[1] for field in decoded}))
+            if first_flags & END_STREAM:
+                self._end(stream_id)
+
+    def _on_settings(self, payload: bytes) -> None:
+        for setting, value in SETTING.iter_unpack(payload):
+            if setting == Setting.MAX_CONCURRENT_STREAMS:
+                self._max_streams = value
+            elif setting == Setting.HEADER_TABLE_SIZE and value < self._encoder.header_table_size:
+                self._encoder.header_table_size = value
+            elif setting == Setting.INITIAL_WINDOW_SIZE:
+                for stream in self._streams.values():
+                    stream.send_window += value - self._initial_send_window
+                self._initial_send_window = value
+        self._send(SETTINGS, ACK, 0)
+        self._unblock()
+        self.greeted.set()
+
+    def _on_window_update(self, stream_id: int, increment: int) -> None:
+        if stream_id == 0:
+            self._send_window += increment
+            self._unblock()
+        elif stream := self._blocked.get(stream_id):
+            stream.send_window += increment
+            self._send_body(stream)
+
+    def _on_goaway(self, last_id: int) -> None:
+        self.accepting = False
+        for stream_id in [each for each in self._streams if each > last_id]:
+            self._reset(stream_id, "it is shutting down")
+        if not self._streams:
+            self._transport.close()
+
+    def _unblock(self) -> None:
+        for stream in tuple(self._blocked.values()):
+            self._send_body(stream)
+
+    def _send_body(self, stream: Stream) -> None:
+        while (unsent := stream.unsent) is not None:
+            size = min(len(unsent), FRAME_SIZE, self._send_window, stream.send_window)
+            if size <= 0:
+                self._blocked[stream.id] = stream
+                return
+            self._send_window -= size
+            stream.send_window -= size
+            stream.unsent = unsent[size:] if size < len(unsent) else None
+            self._send(DATA, END_STREAM if stream.unsent is None else 0, stream.id, unsent[:size])
+        self._blocked.pop(stream.id, None)
+
+    def _end(self, stream_id: int) -> None:
+        if stream := self._streams.get(stream_id):
+            if stream.unsent is None:
+                self._forget(stream)
+            else:
+                self.cancel(stream)
+            stream.receiver.ended(None)
+
+    def _reset(self, stream_id: int, reason: str) -> None:
+        if stream := self._streams.get(stream_id):
+            self._forget(stream)
+            stream.receiver.ended(StreamReset(reason))
+
+    def _forget(self, stream: Stream) -> None:
+        del self._streams[stream.id]
+        self._blocked.pop(stream.id, None)
+        if not self.accepting and not self._streams:
+            self._transport.close()
+
+    def _send(self, kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame(kind, flags, stream_id, payload))
+
+
+def _unpadded(payload: bytes) -> bytes:
+    if not payload or payload[0] >= len(payload):
+        raise _ProtocolError("a frame's padding is longer than the frame")
+    return payload[1 : len(payload) - payload[0]]

@@ -1,0 +1,115 @@
+"""Which models the fleet serves, and by which pools."""
+
+from collections import defaultdict
+from itertools import count
+
+from herder.core.errors import InvalidRequest, NotFound, SetupError, Unavailable
+from herder.fleet.member import Member
+from herder.fleet.registry import Fleet
+from herder.formats.base import ModelFormat
+from herder.pipeline.format_loader import FormatLoader
+from herder.pipeline.pool import Pool
+from herder.settings.gateway import FleetSettings
+
+NAMES_SHOWN = 20
+NAME_LENGTH_SHOWN = 200
+
+
+class Catalog:
+    """Follows the fleet lazily, so that a burst of changes costs one rebuild."""
+
+    def __init__(self, settings: FleetSettings, fleet: Fleet, formats: FormatLoader) -> None:
+        self._fleet = fleet
+        self._formats = formats
+        self._flagged_aliases = dict(map(_parse_alias, settings.model_alias))
+        self._version = -1
+        self._aliases: dict[str, str] = {}
+        self._pools: dict[tuple[str, ModelFormat | None], Pool] = {}
+        self._by_model: dict[str, list[Pool]] = {}
+        self._turns = count()
+
+    def names(self) -> dict[str, str]:
+        """Every name that clients may ask for, with the model that it stands for."""
+        self._refresh()
+        aliases = {alias: model for alias, model in self._aliases.items() if model in self._by_model}
+        return {model: model for model in self._by_model} | aliases
+
+    def resolve(self, name: str | None) -> str:
+        self._refresh()
+        if name in self._by_model:
+            return name
+        if (model := self._aliases.get(name or "")) in self._by_model:
+            return model
+        if not self._by_model:
+            raise Unavailable("No worker has come up yet", code="no_models_available", retry_after=1)
+        served = ", ".join(list(self._by_model)[:NAMES_SHOWN])
+        if name is not None:
+            message = f"The model {name[:NAME_LENGTH_SHOWN]!r} is not served here. These are: {served}"
+            raise NotFound(message, code="model_not_found", param="model")
+        base_models = {member.model for member in self._fleet.members.values() if member.names}
+        if len(base_models) > 1:
+            raise InvalidRequest(f"'model' is required, since several are served: {served}", param="model")
+        return base_models.pop()
+
+    def pools(self, model: str) -> list[Pool]:
+        """In the order in which to try them. Each leads as often as it has available workers."""
+        self._refresh()
+        pools = self._by_model.get(model)
+        if not pools:
+            cause = "has no worker" if pools is None else "is waiting for its tokenizer"
+            raise Unavailable(f"The model {model!r} {cause}", code="no_available_workers", retry_after=1)
+        if len(pools) == 1:
+            return pools
+        turn = next(self._turns) % (sum(len(pool.available) for pool in pools) or 1)
+        for index, pool in enumerate(pools):
+            turn -= len(pool.available)
+            if turn < 0:
+                return pools[index:] + pools[:index]
+        return pools
+
+    async def format_for(self, name: str | None) -> ModelFormat:
+        """For work that needs the tokenizer alone. That of workers which take text is loaded on first use."""
+        if self._formats.flagged and not self.names():
+            return self._formats.flagged
+        pools = self.pools(self.resolve(name))
+        if format := next((pool.format for pool in pools if pool.format), self._formats.flagged):
+            return format
+        return await self._formats.on_demand(next(iter(pools[0].members)))
+
+    def unready_reason(self) -> str | None:
+        self._refresh()
+        if any(pool.available for pool in self._pools.values()):
+            return None
+        waiting = any(member.available for member in self._fleet.members.values())
+        return "tokenizer not yet registered" if waiting else "insufficient healthy workers"
+
+    def _refresh(self) -> None:
+        if self._version == self._fleet.version:
+            return
+        self._version = self._fleet.version
+        self._aliases = dict(self._flagged_aliases)
+        self._by_model = {}
+        groups: dict[tuple[str, ModelFormat | None], list[Member]] = defaultdict(list)
+        for member in self._fleet.members.values():
+            worker = member.worker
+            self._aliases |= {alias: model.id for model in worker.spec.models for alias in model.aliases}
+            takes_tokens = worker.info.capabilities.takes_tokens
+            format = self._formats.format_of(worker) if takes_tokens else None
+            for model in member.names:
+                self._by_model.setdefault(model, [])
+                if member.engine and (format or not takes_tokens):
+                    groups[model, format].append(member)
+        for key in self._pools.keys() - groups.keys():
+            self._pools.pop(key).fill([])
+        for key, members in groups.items():
+            if key not in self._pools:
+                self._pools[key] = Pool(*key, self._refresh)
+            self._pools[key].fill(members)
+            self._by_model[key[0]].append(self._pools[key])
+
+
+def _parse_alias(text: str) -> tuple[str, str]:
+    alias, _, model = (part.strip() for part in text.partition("="))
+    if not alias or not model:
+        raise SetupError(f"--model-alias takes ALIAS=MODEL, not {text!r}")
+    return alias, model

@@ -1,0 +1,33 @@
+"""What every request that reaches a worker passes through: the drain, its deadline and admission."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from herder.core.call import Call
+from herder.core.errors import HerderError, Unavailable
+from herder.core.metrics import Metrics
+from herder.pipeline.admission import Admission
+from herder.settings.gateway import RequestSettings
+
+
+class Gate:
+    def __init__(self, settings: RequestSettings, metrics: Metrics) -> None:
+        self._timeout = settings.request_timeout_secs
+        self._admission = Admission(settings, metrics)
+        self.draining = False
+
+    @asynccontextmanager
+    async def admit(self, call: Call) -> AsyncIterator[None]:
+        if self.draining:
+            raise Unavailable("The gateway is shutting down", code="draining", retry_after=1)
+        deadline = asyncio.timeout(call.deadline - time.monotonic())
+        try:
+            async with deadline, self._admission:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            message = f"The request was not finished within {self._timeout:g} s (--request-timeout-secs)"
+            raise HerderError(message, status=504, code="request_timeout") from None

@@ -1,0 +1,72 @@
+"""Whether a token engine can take a prompt, and the job that it then gets."""
+
+import random
+
+from msgspec.structs import replace
+
+from herder.core.capabilities import EngineInfo
+from herder.core.errors import HerderError, InvalidRequest, Unsupported
+from herder.core.prompt import Prompt
+from herder.core.request import Request, Sampling
+from herder.formats.base import ModelFormat
+
+UNSTATED_CONTEXT = 2**24
+
+
+def new_job_id() -> str:
+    """Of fixed length, since some engines abort by prefix."""
+    return f"herder-{random.getrandbits(96):024x}"
+
+
+def refuse_relay_only(request: Request) -> None:
+    if request.relay_only:
+        names = ", ".join(request.relay_only)
+        message = (
+            f"The workers of this model cannot honour {names}; only HTTP workers are passed such parameters"
+        )
+        raise Unsupported(message, param=request.relay_only[0])
+
+
+def context_length(info: EngineInfo, format: ModelFormat) -> int:
+    return info.context_length or format.context_length or UNSTATED_CONTEXT
+
+
+def too_long(prompt_tokens: int, output_tokens: int, limit: int, param: str) -> HerderError | None:
+    if prompt_tokens + output_tokens <= limit:
+        return None
+    room = f", which leaves no room for {output_tokens} more" if prompt_tokens <= limit else ""
+    message = (
+        f"This model's maximum context length is {limit} tokens, but the prompt has {prompt_tokens}{room}"
+    )
+    return InvalidRequest(message, code="context_length_exceeded", param=param)
+
+
+def generation_objection(
+    request: Request, prompt: Prompt, info: EngineInfo, format: ModelFormat
+) -> HerderError | None:
+    can, sampling = info.capabilities, request.sampling
+    if not can.generates:
+        return Unsupported(f"The model {request.model!r} does not generate text", param="model")
+    if prompt.constraint and prompt.constraint.kind not in can.constraints:
+        return Unsupported(f"The workers of this model cannot follow a {prompt.constraint.kind} constraint")
+    if sampling.prompt_logprobs is not None and not can.prompt_logprobs:
+        return Unsupported("The workers of this model cannot give prompt logprobs", param="echo")
+    vocabulary = info.vocab_size or format.tokenizer.vocab_size
+    for param, ids in (("logit_bias", sampling.logit_bias), ("stop_token_ids", sampling.stop_token_ids)):
+        if ids and max(ids) >= vocabulary:
+            message = f"{param} names the token {max(ids)}, but the vocabulary has {vocabulary} tokens"
+            return InvalidRequest(message, param=param)
+    param = "messages" if request.messages else "prompt"
+    return too_long(len(prompt.ids), max(sampling.min_tokens, 1), context_length(info, format), param)
+
+
+def with_defaults(sampling: Sampling, info: EngineInfo, format: ModelFormat) -> Sampling:
+    """The caller's values, then the worker's, then the checkpoint's."""
+    filled = replace(sampling)
+    for name, value in (info.sampling_defaults or format.sampling_defaults).items():
+        if name != "max_tokens" and getattr(filled, name) is None:
+            setattr(filled, name, int(value) if name == "top_k" else value)
+    if not sampling.ignore_eos:
+        # Engines may know only config.json's end tokens.
+        filled.stop_token_ids = tuple(format.eos_token_ids.union(sampling.stop_token_ids))
+    return filled

@@ -1,0 +1,155 @@
+"""Runs a request on a pool of its model, by the lane that the pool's workers need."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from herder.core.call import Call
+from herder.core.errors import Fault, HerderError, Unavailable, Unsupported, WorkerError
+from herder.core.events import Events, Usage
+from herder.core.metrics import Metrics
+from herder.core.prompt import Prompt
+from herder.core.request import Request
+from herder.formats.base import ModelFormat
+from herder.pipeline.attempts import Attempts, Work
+from herder.pipeline.catalog import Catalog
+from herder.pipeline.choice import Choice
+from herder.pipeline.embedding import Embedding
+from herder.pipeline.jobs import refuse_relay_only
+from herder.pipeline.metrics import RequestMetrics
+from herder.pipeline.offload import Offload, prompt_bytes
+from herder.pipeline.relay import Original, Relay
+from herder.pipeline.run import Run
+from herder.routing.query import Query
+from herder.routing.router import Router
+from herder.settings.gateway import GatewaySettings
+
+FAN_OUT = 256
+"""The most sequences of one request that are on workers at once."""
+HASHING_ADVANTAGE = 16
+"""How much faster text is hashed than tokenized."""
+
+
+class Lanes:
+    def __init__(
+        self, settings: GatewaySettings, catalog: Catalog, router: Router, offload: Offload, metrics: Metrics
+    ) -> None:
+        self._catalog = catalog
+        self._router = router
+        self._offload = offload
+        self._attempts = Attempts(settings, router, metrics)
+        self._metrics = RequestMetrics(metrics)
+        self._migrate = not settings.disable_migration
+
+    async def generate(
+        self, request: Request, call: Call, events: Events, original: Original | None = None
+    ) -> Usage:
+        """The answer goes to `events`, unless a worker's own reply is relayed to `original.output`."""
+
+        async def on_tokens(run: Run, format: ModelFormat) -> None:
+            choices = [
+                Choice(
+                    run, format, prompt, query, query.prompt_index * request.n + sample, events, self._migrate
+                )
+                for prompt, query in await self._prepare(run, format)
+                for sample in range(request.n)
+            ]
+            try:
+                await self._run_all(run, choices)
+            finally:
+                for choice in choices:
+                    run.usage.add(choice.usage)
+
+        return await self._on_any_pool(request, call, on_tokens, original)
+
+    async def embed(
+        self, request: Request, call: Call, original: Original
+    ) -> tuple[list[Sequence[float]], Usage]:
+        """No vectors come back if a worker's own reply was relayed."""
+        vectors: list[Sequence[float]] = []
+
+        async def on_tokens(run: Run, format: ModelFormat) -> None:
+            inputs = [Embedding(run, format, *prepared) for prepared in await self._prepare(run, format)]
+            await self._run_all(run, inputs)
+            vectors.extend(each.vector for each in inputs)
+
+        return vectors, await self._on_any_pool(request, call, on_tokens, original)
+
+    async def _on_any_pool(
+        self,
+        request: Request,
+        call: Call,
+        on_tokens: Callable[[Run, ModelFormat], Awaitable[None]],
+        original: Original | None,
+    ) -> Usage:
+        started = time.monotonic()
+        pools = self._catalog.pools(self._catalog.resolve(request.model))
+        errors: list[HerderError] = []
+        for pool in pools:
+            run = Run(request, call, pool, last_resort=pool is pools[-1])
+            try:
+                await (on_tokens(run, pool.format) if pool.format else self._on_text(run, original))
+            except BaseException as error:
+                if run.answering or not isinstance(error, HerderError) or not _another_pool_might(error):
+                    self._metrics.record(run, started, error)
+                    raise
+                errors.append(error)
+            else:
+                self._metrics.record(run, started, None)
+                return run.usage
+        # That a pool is down says more than that another could never have served the request.
+        worst = max(errors, key=lambda each: each.status)
+        self._metrics.record(run, started, worst)
+        raise worst
+
+    async def _on_text(self, run: Run, original: Original | None) -> None:
+        if original is None:
+            raise Unsupported(f"The workers of the model {run.pool.model!r} do not serve this API")
+        relay = Relay(run, original)
+        await self._offload.run(
+            len(original.body) // HASHING_ADVANTAGE, partial(self._router.study, relay.query)
+        )
+        await self._run_all(run, [relay])
+
+    async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:
+        request = run.request
+        refuse_relay_only(request)
+
+        def prepare() -> list[tuple[Prompt, Query]]:
+            prepared = []
+            for index, prompt in enumerate(format.render(request)):
+                query = Query(
+                    model=run.pool.model, call=run.call, request=request, ids=prompt.ids, prompt_index=index
+                )
+                self._router.study(query)
+                prepared.append((prompt, query))
+            return prepared
+
+        return await self._offload.run(prompt_bytes(request), prepare)
+
+    async def _run_all(self, run: Run, works: Sequence[Work]) -> None:
+        """Nothing is dispatched unless all can be, and the first failure cancels the rest."""
+        for work in works:
+            if objection := run.pool.objection(work.objection):
+                raise objection
+        if len(works) == 1:
+            return await self._attempts.run(run, works[0])
+        queue = iter(works)
+
+        async def work_through() -> None:
+            for work in queue:
+                await self._attempts.run(run, work)
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(min(len(works), FAN_OUT)):
+                    tasks.create_task(work_through())
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+
+def _another_pool_might(error: HerderError) -> bool:
+    if isinstance(error, WorkerError):
+        return error.fault is not Fault.CLIENT
+    return isinstance(error, Unavailable | Unsupported) or error.code == "context_length_exceeded"

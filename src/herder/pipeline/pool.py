@@ -1,0 +1,45 @@
+"""Workers that can stand in for each other."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from herder.core.capabilities import EngineInfo
+from herder.core.errors import HerderError
+from herder.fleet.member import Member
+from herder.fleet.worker import Worker
+from herder.formats.base import ModelFormat
+
+Objection = Callable[[EngineInfo], HerderError | None]
+"""Why a worker of this kind could never serve a request, if it could not."""
+
+
+class Pool:
+    """One model's workers on one lane, with one tokenizer. It outlives changes to the fleet."""
+
+    def __init__(self, model: str, format: ModelFormat | None, refresh: Callable[[], None]) -> None:
+        self.model = model
+        self.format = format
+        """None for workers that take text."""
+        self._refresh = refresh
+        self.fill([])
+
+    def fill(self, members: Sequence[Member]) -> None:
+        self.members = {member.worker: member for member in members}
+        self.own_names = {member.worker: member.names[self.model] for member in members}
+        self.available = [member.worker for member in members if member.available]
+        self._trusted = [member.worker for member in members if member.available and not member.doubted]
+        infos = [member.worker.info for member in members]
+        self._kinds = list({(i.capabilities, i.context_length, i.vocab_size): i for i in infos}.values())
+
+    def objection(self, objection: Objection) -> HerderError | None:
+        """Set if none of its workers, up or down, could serve the request."""
+        errors = [objection(kind) for kind in self._kinds]
+        return errors[-1] if errors and all(errors) else None
+
+    def candidates(self, objection: Objection, avoid: Collection[Worker] = ()) -> Sequence[Worker]:
+        self._refresh()
+        for workers in (self._trusted, self.available):
+            if avoid or len(self._kinds) > 1:
+                workers = [each for each in workers if each not in avoid and not objection(each.info)]
+            if workers:
+                return workers
+        return ()

@@ -1,0 +1,143 @@
+"""The relay lane: the client's own body goes to an HTTP worker, and the reply's bytes come back."""
+
+from typing import cast
+
+from herder.api.base import Dialect, Exchange, StreamWatch
+from herder.api.patch import patch_body
+from herder.api.sse import EventSplitter
+from herder.core.capabilities import EngineInfo
+from herder.core.errors import HerderError, Unsupported, WorkerError
+from herder.core.events import Output, Usage
+from herder.engines.base import Engine, HttpEngine
+from herder.engines.failures import http_refusal
+from herder.fleet.lease import Lease
+from herder.pipeline.run import Run
+from herder.routing.query import Query
+
+MAX_REPLY_BYTES = 2**30
+MAX_ERROR_BYTES = 2**16
+
+
+class Original:
+    """A request as the client sent it, for a worker that speaks the same dialect."""
+
+    def __init__(self, dialect: Dialect[Exchange], body: bytes, model: str | None, output: Output) -> None:
+        self.dialect = dialect
+        self.body = body
+        self.model = model
+        """As the body names it."""
+        self.output = output
+        self.answered = False
+        """The worker's own reply went to the client, whole or in part."""
+        self.watch: StreamWatch | None = None
+
+
+class Relay:
+    resuming = False
+
+    def __init__(self, run: Run, original: Original) -> None:
+        self._run = run
+        self._original = original
+        self.query = Query(model=run.pool.model, call=run.call, request=run.request)
+
+    def objection(self, info: EngineInfo) -> HerderError | None:
+        dialect = self._original.dialect
+        if dialect.name in info.capabilities.dialects:
+            return None
+        return Unsupported(f"The workers of the model {self._run.pool.model!r} do not serve {dialect.path}")
+
+    def recover(self) -> bool:
+        return not self._original.answered
+
+    async def attempt(self, engine: Engine, lease: Lease) -> None:
+        run, original = self._run, self._original
+        name = run.pool.own_names[lease.worker]
+        body = original.body if name == original.model else patch_body(original.body, {"model": name})
+        reply = _Reply(run, original, lease)
+        try:
+            await cast(HttpEngine, engine).post(original.dialect.path, body, reply, run.call)
+            reply.end()
+        except WorkerError:
+            if not reply.finished:
+                raise
+        finally:
+            if original.answered:
+                run.usage = lease.usage = reply.usage()
+
+
+class _Reply:
+    """Holds the reply back until its first whole event, or its end, so that a failure can be retried."""
+
+    def __init__(self, run: Run, original: Original, lease: Lease) -> None:
+        self._run = run
+        self._original = original
+        self._lease = lease
+        self._write = original.output.write
+        self._splitter = EventSplitter()
+        self._watch: StreamWatch | None = None
+        self._flowing = False
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    @property
+    def finished(self) -> bool:
+        return self._flowing and self._watch is not None and self._watch.finished
+
+    def head(self, status: int, content_type: str) -> None:
+        self._status = status
+        self._content_type = content_type
+        if status == 200 and content_type.lower().startswith("text/event-stream"):
+            self._watch = self._original.dialect.watch(self._run.request)
+
+    def body(self, data: bytes) -> None:
+        if self._watch is None:
+            self._collect(data)
+        elif events := self._splitter.feed(data):
+            events = self._watch.scan(events)
+            if self._flowing:
+                if events:
+                    self._write(events)
+            elif self._watch.failed:
+                raise http_refusal(None, _last_error(events))
+            elif b"data:" in events:
+                self._flowing = True
+                self._original.watch = self._watch
+                self._begin_answer()
+                self._write(events)
+
+    def end(self) -> None:
+        if self._watch is not None:
+            if self._splitter.rest().strip().endswith((b"]", b"}")):
+                self.body(b"\n\n")
+            if not self.finished:
+                raise WorkerError("The worker ended its reply without a finish reason")
+            return
+        self._pieces = [b"".join(self._pieces)]
+        if self._status >= 300:
+            raise http_refusal(self._status, self._pieces[0])
+        if self._run.request.stream:
+            raise WorkerError("The worker did not stream its reply")
+        self._begin_answer()
+        self._original.output.send(self._pieces[0], self._status, self._content_type or "application/json")
+
+    def usage(self) -> Usage:
+        return self._watch.usage() if self._watch else self._original.dialect.read_usage(self._pieces[0])
+
+    def _collect(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self._size += len(data)
+        if self._status >= 300 and self._size > MAX_ERROR_BYTES:
+            raise http_refusal(self._status, b"".join(self._pieces)[:MAX_ERROR_BYTES])
+        if self._size > MAX_REPLY_BYTES:
+            raise WorkerError(f"The worker's reply is over {MAX_REPLY_BYTES} bytes")
+
+    def _begin_answer(self) -> None:
+        self._original.answered = self._run.answering = True
+        self._lease.prefilled(None)
+        if self._flowing:
+            self._run.saw_output()
+
+
+def _last_error(events: bytes) -> bytes:
+    lines = [line for line in events.splitlines() if line.startswith(b"data:") and b'"error"' in line]
+    return lines[-1].removeprefix(b"data:") if lines else events

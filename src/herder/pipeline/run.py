@@ -1,0 +1,38 @@
+"""One request's time on one pool."""
+
+import time
+
+from herder.core.call import Call
+from herder.core.events import Usage
+from herder.core.request import Request
+from herder.pipeline.pool import Pool
+
+
+class Run:
+    __slots__ = (
+        "answering",
+        "call",
+        "connection_mode",
+        "first_output",
+        "last_resort",
+        "pool",
+        "request",
+        "usage",
+    )
+
+    def __init__(self, request: Request, call: Call, pool: Pool, last_resort: bool) -> None:
+        self.request = request
+        self.call = call
+        self.pool = pool
+        self.last_resort = last_resort
+        """No other pool could take over, so it is worth waiting for this one's workers."""
+        self.usage = Usage()
+        """So far. It is recorded however the run ends."""
+        self.first_output: float | None = None
+        self.answering = False
+        """The caller has been given a part of the answer, so no other pool can take over."""
+        self.connection_mode = "none"
+
+    def saw_output(self) -> None:
+        if self.first_output is None:
+            self.first_output = time.monotonic()

@@ -1,0 +1,77 @@
+"""A whole gateway, from its listening ports to its workers."""
+
+import asyncio
+import contextlib
+from typing import Self
+
+from herder.server.fleet_routes import fleet_routes
+from herder.server.front import Front
+from herder.server.health_routes import health_routes
+from herder.server.inference_routes import inference_routes
+from herder.server.listener import bind, serving, url_of
+from herder.server.model_routes import model_routes
+from herder.server.prometheus import metrics_route
+from herder.server.services import Services
+from herder.server.visit import Route
+from herder.server.worker_routes import worker_routes
+from herder.settings.gateway import GatewaySettings
+
+
+class Gateway:
+    """Listens inside `async with`, which raises `SetupError` if it cannot start.
+
+    Leaving the scope turns readiness off and waits for open requests, up to the grace period.
+    """
+
+    url: str
+    metrics_url: str
+
+    def __init__(self, settings: GatewaySettings) -> None:
+        self._settings = settings
+        self._services = Services(settings)
+        self._front = Front(settings, self._services.metrics)
+
+    async def __aenter__(self) -> Self:
+        settings, services = self._settings, self._services
+        health = health_routes(services)
+        ports = [
+            (settings.host, settings.port, "--port", health + self._routes()),
+            (
+                settings.prometheus_host,
+                settings.prometheus_port,
+                "--prometheus-port",
+                [metrics_route(services.metrics)],
+            ),
+        ]
+        if settings.health_check_port is not None:
+            ports.append((settings.host, settings.health_check_port, "--health-check-port", health))
+        async with contextlib.AsyncExitStack() as stack:
+            sockets = [stack.enter_context(bind(host, port, flag)) for host, port, flag, _ in ports]
+            self.url, self.metrics_url = url_of(sockets[0]), url_of(sockets[1]) + "/metrics"
+            stack.push_async_callback(services.close)
+            await services.start()
+            for listening, (*_, routes) in zip(sockets, ports, strict=True):
+                await stack.enter_async_context(serving(self._front.application(routes), listening, settings))
+            self._running = stack.pop_all()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        async with self._running:
+            self._services.gate.draining = True
+            if error is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._settings.shutdown_grace_period_secs):
+                        await self._front.wait_until_idle()
+
+    async def wait_ready(self) -> None:
+        """Returns once some model can be served."""
+        await self._services.fleet.wait_until(lambda: self._services.unready_reason() is None)
+
+    def _routes(self) -> list[Route]:
+        services = self._services
+        return [
+            *inference_routes(services),
+            *model_routes(services),
+            *worker_routes(services.fleet),
+            *fleet_routes(services),
+        ]

@@ -1,0 +1,151 @@
+"""Writes a reply straight to the client's socket, with no `await` between a token and its bytes."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
+from http import HTTPStatus
+
+from aiohttp import HttpVersion11, web
+
+from herder.core.call import Call
+from herder.core.errors import HerderError
+from herder.net.endpoint import header_value
+
+STATUS_LINES = {
+    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
+}
+STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n"
+
+
+class Written(web.StreamResponse):
+    """Tells aiohttp that the reply is already on its way."""
+
+    def __init__(self, keep_alive: bool) -> None:
+        super().__init__()
+        self._keep_alive = keep_alive
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
+
+
+class Reply:
+    """A client that reads too slowly pauses the call's upstream streams, and one that stops is dropped."""
+
+    def __init__(self, http: web.Request, call: Call, stall_timeout: float) -> None:
+        if http.transport is None:
+            raise ConnectionResetError
+        self._http = http
+        self._call = call
+        self._stall_timeout = stall_timeout
+        self._transport = http.transport
+        self._protocol = http.protocol
+        self._chunked = http.version >= HttpVersion11
+        self._headers = b""
+        self._silent = True
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._relief: asyncio.Task[None] | None = None
+        self.keep_alive = http.keep_alive and self._chunked
+        self.streaming = False
+        self.status = 0
+        """0 until the head is written."""
+
+    def add_header(self, name: str, value: str) -> None:
+        self._headers += b"%b: %b\r\n" % (name.encode(), header_value(value))
+
+    def write(self, events: bytes) -> None:
+        if not self.streaming:
+            self.streaming = True
+            self._put(self._head(200, STREAM_HEADERS + b"transfer-encoding: chunked\r\n" * self._chunked))
+        self._silent = False
+        if events and not self._transport.is_closing():
+            self._transport.write(b"%x\r\n%b\r\n" % (len(events), events) if self._chunked else events)
+            if self._protocol.writing_paused:
+                self._hold_back()
+
+    def send(self, body: bytes, status: int = 200, content_type: str = "application/json") -> None:
+        headers = b"content-type: %b\r\ncontent-length: %d\r\n" % (header_value(content_type), len(body))
+        self._put(self._head(status, headers))
+        if self._http.method != "HEAD":
+            self._put(body)
+
+    def send_error(self, error: HerderError, body: bytes) -> None:
+        self.add_header("x-smg-error-code", error.code)
+        if error.retry_after is not None:
+            self.add_header("retry-after", str(math.ceil(error.retry_after)))
+        self.send(body, error.status)
+
+    def keep_open(self, interval: float, heartbeat: Callable[[], None]) -> None:
+        """Calls `heartbeat` so that no silence is longer than `interval`. A write only clears a flag."""
+        loop = asyncio.get_running_loop()
+
+        def check() -> None:
+            if self._silent and not self._call.flow.paused:
+                heartbeat()
+            self._silent = True
+            self._heartbeat = loop.call_later(interval / 2, check)
+
+        def first_check() -> None:
+            self._silent = True
+            self._heartbeat = loop.call_later(interval / 2, check)
+
+        if interval:
+            self._heartbeat = loop.call_later(interval / 2, first_check)
+
+    async def finish(self) -> web.StreamResponse:
+        self._stop_heartbeat()
+        if self.streaming and self._chunked:
+            self._put(b"0\r\n\r\n")
+        if self._relief:
+            await self._relief
+        return Written(self.keep_alive)
+
+    def close(self) -> None:
+        self._stop_heartbeat()
+        if self._relief:
+            self._relief.cancel()
+            self._transport.abort()
+
+    def _stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.cancel()
+            self._heartbeat = None
+
+    def _head(self, status: int, headers: bytes) -> bytes:
+        self.status = status
+        if self._call.worker_id:
+            self.add_header("x-smg-routed-worker-id", self._call.worker_id)
+        return b"%b%b%bx-request-id: %b\r\n%b\r\n" % (
+            STATUS_LINES.get(status) or b"HTTP/1.1 %d Unknown\r\n" % status,
+            headers,
+            self._headers,
+            self._call.id.encode(),
+            b"" if self.keep_alive else b"connection: close\r\n",
+        )
+
+    def _put(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+            if self._protocol.writing_paused:
+                self._hold_back()
+
+    def _hold_back(self) -> None:
+        if self._relief is None:
+            self._call.flow.pause()
+            self._relief = asyncio.create_task(self._wait_for_client())
+
+    async def _wait_for_client(self) -> None:
+        while self._protocol.writing_paused and self._protocol.connected:
+            unsent = self._transport.get_write_buffer_size()
+            with contextlib.suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(self._stall_timeout):
+                    await self._http.writer.drain()
+                continue
+            if self._transport.get_write_buffer_size() >= unsent:
+                self._transport.abort()
+                break
+        self._relief = None
+        self._call.flow.resume()

@@ -1,0 +1,37 @@
+"""The parts of one gateway, wired together."""
+
+from herder.core.metrics import Metrics
+from herder.fleet.registry import Fleet
+from herder.pipeline.catalog import Catalog
+from herder.pipeline.format_loader import FormatLoader
+from herder.pipeline.gate import Gate
+from herder.pipeline.lanes import Lanes
+from herder.pipeline.offload import Offload
+from herder.routing.router import Router
+from herder.settings.gateway import GatewaySettings
+
+
+class Services:
+    def __init__(self, settings: GatewaySettings) -> None:
+        self.settings = settings
+        self.metrics = Metrics(settings.prometheus_duration_buckets)
+        self.fleet = Fleet(settings, self.metrics)
+        self.router = Router(settings, self.metrics)
+        self.formats = FormatLoader(settings, self.fleet)
+        self.fleet.observers += [self.router, self.formats]
+        self.catalog = Catalog(settings, self.fleet, self.formats)
+        self.offload = Offload()
+        self.gate = Gate(settings, self.metrics)
+        self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
+
+    async def start(self) -> None:
+        await self.formats.start()
+        await self.fleet.start()
+
+    async def close(self) -> None:
+        await self.fleet.close()
+        await self.formats.close()
+        self.offload.close()
+
+    def unready_reason(self) -> str | None:
+        return "draining" if self.gate.draining else self.catalog.unready_reason()

@@ -29,9 +29,7 @@ def main(argv: list[str]) -> int:
         spellings=SMG_SPELLINGS,
         warn=warnings.append,
     )
-    with logging_to(settings):
-        for warning in warnings:
-            log.warning(warning)
+    with logging_to(settings, warnings=warnings):
         return run_until_signal(lambda stopping: _serve(settings, stopping))
 
 

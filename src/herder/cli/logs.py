@@ -5,10 +5,9 @@ import json
 import logging
 import os
 import queue
-import sys
 import textwrap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
@@ -20,12 +19,16 @@ from herder.settings.gateway import LogSettings
 QUEUED_LINES = 4096
 LONGEST_MESSAGE = 16384
 _FLUSH_SECS = 2
+_STDERR = 2
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
 
 
 @contextlib.contextmanager
-def logging_to(settings: LogSettings, stem: str = "herder") -> Iterator[None]:
-    """Logs to standard error, and to `STEM.DATE.log` in the log folder, for the length of the scope."""
+def logging_to(settings: LogSettings, stem: str = "herder", warnings: Sequence[str] = ()) -> Iterator[None]:
+    """Logs to standard error, and to `STEM.DATE.log` in the log folder, for the length of the scope.
+
+    `warnings` arose while the settings were read, before the log's format was known.
+    """
     files = DailyFiles(Path(settings.log_dir).expanduser(), stem) if settings.log_dir else None
     writers: list[Callable[[bytes], None]] = [_write_to_stderr, *([files.write] if files else [])]
     handlers = [BackgroundHandler(write) for write in writers]
@@ -38,6 +41,8 @@ def logging_to(settings: LogSettings, stem: str = "herder") -> Iterator[None]:
     for handler in handlers:
         handler.setFormatter(JsonFormatter() if settings.log_json else PlainFormatter())
         root.addHandler(handler)
+    for warning in warnings:
+        logging.getLogger("herder.settings").warning(warning)
     try:
         yield
     finally:
@@ -144,7 +149,7 @@ class DailyFiles:
 def _write_to_stderr(line: bytes) -> None:
     # Not through sys.stderr: a thread stuck in it would hold a lock that Python needs to exit.
     while line:
-        line = line[os.write(sys.stderr.fileno(), line) :]
+        line = line[os.write(_STDERR, line) :]
 
 
 def _time(record: logging.LogRecord) -> str:

@@ -1,6 +1,7 @@
 """The `herder` command. Each subcommand is a module with `main(argv) -> int`, imported only when it runs."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -40,6 +41,8 @@ Examples:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale must not crash on a model's text.
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except SetupError as error:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from herder.core.errors import SetupError
 from herder.settings.values import Given
 
 MAX_BYTES = 4 * 2**20
+_QUOTED_WORD = r""" ['"](?!<).{3,}['"]"""
 
 Pairs = list[tuple[str, object]]
 
@@ -19,13 +21,15 @@ def read_config(path: str) -> list[tuple[str, Given]]:
     text = _read_text(path)
     if not text.strip():
         return []
-    parse = {".json": _json, ".toml": _toml}.get(Path(path).suffix.lower(), _yaml)
+    formats = {".json": ("JSON", _json), ".toml": ("TOML", _toml)}
+    language, parse = formats.get(Path(path).suffix.lower(), ("YAML", _yaml))
     try:
         pairs = parse(text)
     except RecursionError:
         raise SetupError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise SetupError(f"{path}: {error}") from None
+        unseen = "; it holds a no-break space, which is not a space here" if "\xa0" in text else ""
+        raise SetupError(f"{path} is not valid {language}: {error}{unseen}") from None
     return [(key, _given(f"{path}: {key}", value)) for key, value in pairs]
 
 
@@ -80,6 +84,8 @@ def _yaml(text: str) -> Pairs:
     import yaml
 
     def plain(node: Any, depth: int = 0) -> object:
+        if node.tag.startswith("!"):
+            raise ValueError(f"line {node.start_mark.line + 1}: put a value that starts with ! in quotes")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode) and depth == 0:
@@ -89,12 +95,11 @@ def _yaml(text: str) -> Pairs:
     try:
         top = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        # PyYAML's own message quotes the line, which may hold a key.
+        # PyYAML's own message shows the line, and its problem quotes parts of it. They may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = str(error.problem).partition("'")[0].removesuffix(", but found ").strip()
-        raise ValueError(f"line {line} is not valid YAML: {problem}") from None
+        raise ValueError(f"line {line}: {re.sub(_QUOTED_WORD, '', str(error.problem))}") from None
     except yaml.YAMLError:
-        raise ValueError("not valid YAML: it holds control characters") from None
+        raise ValueError("it holds control characters") from None
     if top is None or plain(top) is None:
         return []
     if not isinstance(top, yaml.MappingNode):

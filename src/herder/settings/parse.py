@@ -53,7 +53,7 @@ def parse_settings(
 
     written = from_variables(environ, known, warn) | from_flags(argv, known, positional)
     if config.flag in written:
-        written = from_file(str(convert(config, written.pop(config.flag))), known) | written
+        written = from_file(str(convert(config, written.pop(config.flag))), known, warn) | written
 
     values = {}
     for flag, given in written.items():

@@ -7,7 +7,8 @@ value and `--a...` several; `--a=x|y` lists the values that ask for nothing, whi
 from types import MappingProxyType
 from typing import Literal
 
-from herder.settings.schema import ForeignFlag
+from herder.settings.gateway import GatewaySettings
+from herder.settings.schema import ForeignFlag, settings_of
 
 SMG_SPELLINGS = MappingProxyType({"--cache-match-threshold": "--cache-threshold"})
 
@@ -166,3 +167,20 @@ SMG_FLAGS = (
     + foreign_flags("ignored", *_IGNORED)
     + foreign_flags("refused", *_REFUSED)
 )
+
+SMG_SERVE_FLAGS = foreign_flags(
+    "accepted", ("usage always holds the cached tokens", "--enable-token-usage-details")
+) + foreign_flags(
+    "refused",
+    ("the built-in engine speaks only gRPC", "--connection-mode=grpc --servicer-impl=python"),
+    ("the built-in engine runs a model on one device", "--tensor-parallel-size=1"),
+)
+
+
+def serve_spellings() -> dict[str, str]:
+    """`smg serve` spells each of the gateway's flags `--router-NAME`."""
+    flags = {entry.flag: entry.flag for entry in SMG_FLAGS} | SMG_SPELLINGS
+    for entry in settings_of(GatewaySettings):
+        flags |= dict.fromkeys((entry.flag, *entry.option.aliases), entry.flag)
+    prefixed = {f"--router-{spelling[2:]}": flag for spelling, flag in flags.items()}
+    return prefixed | SMG_SPELLINGS | {"--worker-startup-timeout": "--worker-startup-timeout-secs"}

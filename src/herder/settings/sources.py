@@ -60,7 +60,7 @@ def from_variables(
     return found
 
 
-def from_file(path: str, known: Vocabulary) -> dict[str, Given]:
+def from_file(path: str, known: Vocabulary, warn: Callable[[str], None]) -> dict[str, Given]:
     found: dict[str, Given] = {}
     for key, given in read_config(path):
         entry = known.get(flag_of(key))
@@ -70,6 +70,8 @@ def from_file(path: str, known: Vocabulary) -> dict[str, Given]:
             keys = [flag[2:].replace("-", "_") for flag in known if flag != "--config"]
             hint = did_you_mean(name.lower().replace("-", "_"), keys)
             raise SetupError(f"{path}: unknown key {quoted(name)}{hint}")
+        if given.value is None and isinstance(entry, Setting) and is_secret(entry.flag):
+            warn(f"{given.origin} is empty, so it counts as not set")
         _record_once(found, entry.flag, given)
     return found
 
@@ -79,7 +81,7 @@ def _read_flag(word: str, words: deque[str], known: Vocabulary) -> tuple[Setting
     flag = flag_of(typed)
     entry = known.get(flag)
     if entry is None:
-        negated = known.get(flag.replace("--no-", "--", 1))
+        negated = known.get(f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}")
         if negated is not None and negated.switch and not has_value:
             return negated, Given(typed, "false")
         # A flag and its value quoted as one word: keep the value out of the message.

@@ -81,7 +81,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(dialect):
         ("stop", ["a"] * (limits.MAX_STOP_STRINGS + 1), "array_above_max_length"),
         ("logit_bias", {"cat": 1}, "invalid_value"),
         ("logit_bias", {"-1": 1}, "integer_below_min_value"),
-        ("logit_bias", {"1": 101}, "decimal_above_max_value"),
+        ("logit_bias", {"1": "high"}, "invalid_type"),
         ("json_schema", "{", "invalid_value"),
         ("json_schema", nested(limits.MAX_DEPTH + 1), "invalid_value"),
         ("guided_choice", [], "empty_array"),

@@ -48,7 +48,7 @@ def test_the_least_request_leaves_everything_to_defaults():
 
 
 def test_every_dialect_reads_the_same_sampling():
-    shared = {**SHARED_SAMPLING, "stop_token_ids": [2.0], "logit_bias": {"7": -100}, "stop": ";", "n": 2.0}
+    shared = {**SHARED_SAMPLING, "stop_token_ids": [2.0], "logit_bias": {"7": -1000}, "stop": ";", "n": 2.0}
     requests = [
         chat(**shared, max_tokens=1, max_completion_tokens=9, min_tokens=2, logprobs=True, top_logprobs=3),
         parse("completions", **shared, max_tokens=9.0, min_tokens=2, logprobs=3).request,

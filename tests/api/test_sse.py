@@ -30,6 +30,13 @@ def test_a_read_that_ends_on_a_boundary_is_not_copied():
     assert EventSplitter().feed(read) is read
 
 
+def test_a_blank_line_completes_the_rest():
+    splitter = EventSplitter()
+    splitter.feed(b"data: [DONE]")
+    assert splitter.rest() == b"data: [DONE]"
+    assert splitter.feed(b"\n\n") == b"data: [DONE]\n\n"
+
+
 def test_only_an_unfinished_event_counts_against_the_limit():
     splitter = EventSplitter(limit=16)
     assert splitter.feed(b"data: a\n\n" * 9 + b"data: ") == b"data: a\n\n" * 9

@@ -31,6 +31,7 @@ def test_tokenize():
         "count": [1, 0],
         "char_count": [1, 0],
     }
+    assert reply(parse_tokenize, prompt=[]) == {"tokens": [], "count": [], "char_count": []}
     assert reply(parse_tokenize, prompt="a", add_special_tokens=True)["tokens"] == [256, 97]
 
 

@@ -132,6 +132,13 @@ def test_a_finish_in_a_chunk_of_several_choices_is_seen():
     assert watch.finished
 
 
+def test_an_error_between_ordinary_chunks_is_seen():
+    watch = watch_of("chat")
+    watch.scan(event(chunk("a")))
+    watch.scan(event(chunk("b")) + event({"error": "boom"}) + event(chunk("c")))
+    assert watch.failed
+
+
 def test_ordinary_chunks_are_not_parsed(monkeypatch):
     watch = watch_of("chat")
     watch.scan(event(chunk()))

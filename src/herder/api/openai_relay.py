@@ -33,6 +33,7 @@ class _Reply(Struct):
 _CHUNK = msgspec.json.Decoder(_Chunk)
 _REPLY = msgspec.json.Decoder(_Reply)
 
+_LF = ord("\n")
 # Whole events never end in this.
 _NO_TAIL = b"\0"
 
@@ -67,11 +68,15 @@ class ChunkWatch(DoneWatch):
         self._reported: Usage | None = None
 
     def scan(self, events: bytes) -> bytes:
-        ordinary = events.count(self._tail)
-        # Each tail holds two line feeds, so this says that no line ends in any other way.
-        if events.count(10) == 2 * ordinary and events[-1:] == b"\n":
-            self._chunks += ordinary
-            return events
+        if events.endswith(self._tail):
+            if events.find(_LF) == len(events) - 2:
+                self._chunks += 1
+                return events
+            # Each tail holds two line feeds, so this says that no line ends in any other way.
+            ordinary = events.count(self._tail)
+            if events.count(_LF) == 2 * ordinary:
+                self._chunks += ordinary
+                return events
         return super().scan(events)
 
     def usage(self) -> Usage:
@@ -95,7 +100,7 @@ class ChunkWatch(DoneWatch):
         # With several choices in a chunk, its ending would speak only for the last.
         if self._choices == 1 and not (self._ended or self.failed or chunk.usage):
             _, key, rest = event.rpartition(b'"finish_reason"')
-            if key and rest.count(10) == event.count(10) == 2:
+            if key and rest.count(_LF) == event.count(_LF) == 2:
                 self._tail = key + rest
 
 

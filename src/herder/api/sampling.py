@@ -80,7 +80,9 @@ def _read_logit_bias(fields: Fields) -> dict[int, float] | None:
             token = int(key)
         except ValueError:
             raise invalid(param, f"expected token ids as keys, but got {quoted(key)}") from None
-        biases[as_integer(param, token, 0, MAX_INT32)] = as_number(param, bias, -100, 100)
+        # vLLM clamps to OpenAI's range, and its users ban tokens with far larger values.
+        bias = min(max(as_number(param, bias, -MAX_FLOAT32, MAX_FLOAT32), -100.0), 100.0)
+        biases[as_integer(param, token, 0, MAX_INT32)] = bias
     return biases
 
 

@@ -64,7 +64,5 @@ class EventSplitter:
         return events
 
     def rest(self) -> bytes:
-        """What followed the last whole event when the stream ended."""
-        rest = bytes(self._held)
-        self._held.clear()
-        return rest
+        """What followed the last whole event. It stays held, so a blank line can still complete it."""
+        return bytes(self._held)

@@ -56,7 +56,8 @@ def parse_tokenize(body: bytes) -> TokenizeExchange:
         raise fields.missing("prompt")
     batch = type(prompt) is list
     texts = prompt if batch else [prompt]
-    check_length("prompt", texts, MAX_INPUTS)
+    if texts:
+        check_length("prompt", texts, MAX_INPUTS)
     for text in texts:
         if type(text) is not str:
             raise wrong_type("prompt", "a string or an array of strings", text)

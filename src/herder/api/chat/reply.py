@@ -43,7 +43,7 @@ class ChatExchange(Struct):
 
     def _choice(self, index: int, answer: Answer) -> Json:
         calls = _Calls(self.legacy_functions)
-        message: Json = {"role": "assistant", "content": answer.text(PartKind.TEXT)}
+        message: Json = {"role": "assistant", "content": answer.text(PartKind.TEXT), "refusal": None}
         if reasoning := answer.text(PartKind.REASONING):
             message["reasoning_content"] = reasoning
         tool_calls = []
@@ -100,7 +100,7 @@ def _logprobs(entries: Sequence[TokenLogprob], alternatives: int) -> Json:
         {**_token(entry), "top_logprobs": [_token(other) for other in entry.alternatives[:alternatives]]}
         for entry in entries
     ]
-    return {"content": content}
+    return {"content": content, "refusal": None}
 
 
 class _ChatStream(ChunkStream):

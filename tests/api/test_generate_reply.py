@@ -47,3 +47,5 @@ def test_input_logprobs_start_where_asked():
     full = meta(logprob_start_len=0, top_logprobs_num=1, return_text_in_logprobs=True)
     assert full["input_token_logprobs"] == [[None, 1, "a"], [-1.0, 2, "b"]]
     assert full["input_top_logprobs"] == [None, [[-0.5, 3, "c"]]]
+    (last,) = play("generate", events, stream=True, return_logprob=True, logprob_start_len=1).chunks
+    assert last["meta_info"]["input_token_logprobs"] == [[-1.0, 2, None]]

@@ -28,7 +28,7 @@ class GenerateExchange(Struct):
     def sink(self, call: Call, output: Output) -> Sink:
         wording = _Wording(self, call.id, time.monotonic())
         if self.request.stream:
-            return _GenerateStream(output, wording, self.request)
+            return _GenerateStream(output, wording)
         return Collector(output, self.request.choices, wording.body, error_body)
 
 
@@ -38,15 +38,15 @@ class _Wording(Struct):
     started: float
 
     def body(self, answers: list[Answer], usage: Usage) -> object:
-        results = [
-            {"text": answer.text(), "output_ids": answer.ids, "meta_info": self.final_meta(index, answer)}
-            for index, answer in enumerate(answers)
-        ]
+        results = []
+        for index, answer in enumerate(answers):
+            meta = self.final_meta(index, answer) | self.logprobs(answer.prompt, answer.logprobs)
+            results.append({"text": answer.text(), "output_ids": answer.ids, "meta_info": meta})
         return results if self.exchange.batch or len(results) > 1 else results[0]
 
     def meta(self, index: int, answer: Answer) -> Json:
         request = self.exchange.request
-        meta: Json = {
+        return {
             "id": self.call_id if request.choices == 1 else f"{self.call_id}-{index}",
             "finish_reason": None,
             "prompt_tokens": len(answer.prompt.ids),
@@ -54,11 +54,6 @@ class _Wording(Struct):
             "completion_tokens": len(answer.ids),
             "cached_tokens": answer.prompt.cached_tokens,
         }
-        if request.sampling.logprobs is not None:
-            start = self.exchange.logprob_start
-            prompt = (answer.prompt.logprobs or ())[start:] if start >= 0 else ()
-            meta |= self._logprobs("input", prompt) | self._logprobs("output", answer.logprobs)
-        return meta
 
     def final_meta(self, index: int, answer: Answer) -> Json:
         finish = answer.finish
@@ -73,7 +68,14 @@ class _Wording(Struct):
             meta["matched_stop"] = finish.matched
         return meta
 
-    def _logprobs(self, side: str, entries: Sequence[TokenLogprob]) -> Json:
+    def logprobs(self, prompt: PromptEcho, output: Sequence[TokenLogprob]) -> Json:
+        if self.exchange.request.sampling.logprobs is None:
+            return {}
+        start = self.exchange.logprob_start
+        shown = (prompt.logprobs or ())[start:] if start >= 0 else ()
+        return self.columns("input", shown) | self.columns("output", output)
+
+    def columns(self, side: str, entries: Sequence[TokenLogprob]) -> Json:
         fields: Json = {f"{side}_token_logprobs": [self._triple(entry) for entry in entries]}
         if count := self.exchange.request.sampling.logprobs:
             fields[f"{side}_top_logprobs"] = [
@@ -87,12 +89,16 @@ class _Wording(Struct):
 
 
 class _Streamed(Struct):
-    """One choice. Each event repeats all the text so far, so that is kept in JSON's escaping."""
+    """One choice. Each event repeats all text and logprobs so far, so those are kept encoded."""
 
     answer: Answer
     template: bytes
     text: bytearray
+    columns: dict[str, bytearray]
     ids_sent: int = 0
+
+    def logprobs(self) -> Json:
+        return {key: Raw(b"[" + items + b"]") for key, items in self.columns.items()}
 
     def new_ids(self) -> list[int]:
         ids = self.answer.ids[self.ids_sent :]
@@ -101,10 +107,9 @@ class _Streamed(Struct):
 
 
 class _GenerateStream:
-    def __init__(self, output: Output, wording: _Wording, request: Request) -> None:
+    def __init__(self, output: Output, wording: _Wording) -> None:
         self._output = output
         self._wording = wording
-        self._with_logprobs = request.sampling.logprobs is not None
         self._choices: dict[int, _Streamed] = {}
 
     def begin(self, choice: int, prompt: PromptEcho) -> None:
@@ -112,7 +117,10 @@ class _GenerateStream:
         meta = self._wording.meta(choice, answer) | {"completion_tokens": Raw(HOLE)}
         event = _event(choice, HOLE, Raw(HOLE), meta)
         template = event.replace(b"%", b"%%").replace(HOLE, b"%b", 2).replace(HOLE, b"%d")
-        self._choices[choice] = _Streamed(answer, template, bytearray())
+        columns = {
+            key: bytearray(encode(items)[1:-1]) for key, items in self._wording.logprobs(prompt, ()).items()
+        }
+        self._choices[choice] = _Streamed(answer, template, bytearray(), columns)
 
     def open(self, choice: int, part: PartStart) -> None:
         """Plain text shows no parts."""
@@ -121,8 +129,9 @@ class _GenerateStream:
         state = self._choices[choice]
         state.text += encode(text)[1:-1]
         ids = state.new_ids()
-        if self._with_logprobs:
-            self._output.write(_event(choice, state.text, ids, self._wording.meta(choice, state.answer)))
+        if state.columns:
+            meta = self._wording.meta(choice, state.answer) | state.logprobs()
+            self._output.write(_event(choice, state.text, ids, meta))
         else:
             self._output.write(state.template % (state.text, encode(ids), state.ids_sent))
 
@@ -130,7 +139,10 @@ class _GenerateStream:
         self._choices[choice].answer.ids.extend(ids)
 
     def logprobs(self, choice: int, entries: Sequence[TokenLogprob]) -> None:
-        self._choices[choice].answer.logprobs.extend(entries)
+        columns = self._choices[choice].columns
+        if columns and entries:
+            for key, items in self._wording.columns("output", entries).items():
+                columns[key] += (b"," if columns[key] else b"") + encode(items)[1:-1]
 
     def close(self, choice: int, complete: bool = True) -> None:
         """Plain text shows no parts."""
@@ -138,7 +150,7 @@ class _GenerateStream:
     def finish(self, choice: int, finish: Finish) -> None:
         state = self._choices.pop(choice)
         state.answer.finish = finish
-        meta = self._wording.final_meta(choice, state.answer)
+        meta = self._wording.final_meta(choice, state.answer) | state.logprobs()
         self._output.write(_event(choice, state.text, state.new_ids(), meta))
 
     def heartbeat(self) -> None:

@@ -1,9 +1,11 @@
 """Structured output, through llguidance."""
 
+import re
 from typing import Any, get_args
 
 import msgspec
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, StructTag, grammar_from
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, StructTag, regex_to_lark
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from herder.core.errors import HerderError, InvalidRequest
 from herder.core.request import Constraint, ConstraintKind
@@ -12,6 +14,8 @@ CONSTRAINT_KINDS = frozenset(get_args(ConstraintKind))
 MAX_CONSTRAINT_CHARS = 2**20
 # Room for pretty-printing. Given unlimited whitespace, a small model may write nothing else.
 JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,40}"
+GBNF_RULE = re.compile(r"^[ \t]*[\w-]+\s*::=", re.MULTILINE)
+GBNF_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"?|\[(?:\\.|[^\]\\])*\]?|#.*|[\w-]+')
 
 
 class ConstraintFailed(HerderError):
@@ -70,7 +74,8 @@ class GrammarCompiler:
             raise InvalidRequest(f"The {constraint.kind} is over {MAX_CONSTRAINT_CHARS} characters long")
         try:
             grammar = self._translate(constraint)
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        except Exception as error:
+            # The GBNF reader is Python, and raises bare exceptions and recursion errors too.
             raise InvalidRequest(f"Invalid {constraint.kind}: {error}") from None
         matcher = LLMatcher(
             self._tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False)
@@ -93,9 +98,11 @@ class GrammarCompiler:
                     raise ValueError("it lists no choices")
                 return "start: " + " | ".join(msgspec.json.encode(choice).decode() for choice in choices)
             case "regex":
-                return grammar_from("regex", text)
+                # This keeps \d to 0-9, where llguidance would allow the digits of every script.
+                return f"start: /{regex_to_lark(text or '()', 'd')}/"
             case "grammar":
-                return grammar_from("grammar", text.removeprefix("\ufeff").replace("\r\n", "\n"))
+                text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+                return LLMatcher.grammar_from_lark(_read_gbnf(text) if GBNF_RULE.search(text) else text)
 
     def _translate_tag(self, tag: StructuralTag) -> str:
         tags = []
@@ -115,3 +122,8 @@ class GrammarCompiler:
     def _is_special(self, text: str) -> bool:
         ids = self._tokenizer.tokenize_str(text, parse_special=True)
         return len(ids) == 1 and self._tokenizer.is_special_token(ids[0])
+
+
+def _read_gbnf(text: str) -> str:
+    # The converter renames `root` to `start`, and fails if a rule already has that name.
+    return gbnf_to_lark(GBNF_TOKEN.sub(lambda token: "start-rule" if token[0] == "start" else token[0], text))

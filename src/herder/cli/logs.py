@@ -119,7 +119,7 @@ class BackgroundHandler(logging.Handler):
     def _drain(self) -> None:
         while (line := self._lines.get()) is not None:
             # A full disk or a closed pipe loses the line, not the process.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 self._write(line.encode() + b"\n")
 
 

@@ -33,6 +33,7 @@ Serves a model: starts the gateway and the built-in engine, and restarts a worke
   herder serve HuggingFaceTB/SmolLM2-135M-Instruct"""
 
 _PROGRESS_SECS = 15
+_FLEET_LOG = logging.getLogger("herder.fleet")
 
 
 def main(argv: list[str]) -> int:
@@ -60,6 +61,9 @@ def main(argv: list[str]) -> int:
 async def _serve(settings: ServeSettings, stopping: asyncio.Event) -> None:
     from herder.server.gateway import Gateway
 
+    if settings.log_level == "info":
+        # Until the model is loaded, a worker that does not answer is no news.
+        _FLEET_LOG.setLevel(logging.WARNING)
     async with contextlib.AsyncExitStack() as stack:
         # Entered before the gateway, so that the workers end only once it has drained.
         tasks = await stack.enter_async_context(_cancelled_on_exit())
@@ -122,6 +126,7 @@ async def _announce(settings: ServeSettings, gateway: "Gateway", workers: list[S
         while not await _within(_PROGRESS_SECS, worker.started.wait()):
             waited = time.monotonic() - began
             log.info("still loading after %d s; %d of %d workers are ready", waited, index, len(workers))
+    _FLEET_LOG.setLevel(logging.NOTSET)
     while not await _within(_PROGRESS_SECS, gateway.wait_ready()):
         log.warning("the model is loaded, but the gateway is not ready; see %s/readiness", gateway.url)
     listening = urlsplit(gateway.url)

@@ -1,5 +1,7 @@
 """`herder worker`: the built-in engine alone."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
 
 from herder.cli.extras import require_extra
@@ -39,6 +41,8 @@ def run_worker(
 ) -> None:
     require_extra("worker")
     raise_open_files_limit()
+    if settings.log_json or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They would break the log's lines.
     with logging_to(settings, stem="herder-worker", warnings=warnings):
         from herder.worker.serve import run
 

@@ -37,6 +37,11 @@ def main(argv: list[str]) -> int:
     settings = parse_settings(
         BenchSettings, argv, prog="herder bench", description=DESCRIPTION, positional=["url"]
     )
+    if settings.sim_flags:
+        from herder.sim.load.choice import choose
+
+        print(*choose(settings).workload.sim_flags())
+        return 0
     _check_mode(settings)
     output, plot = _writable(settings.output), _writable(settings.plot)
     if plot is not None:

@@ -41,6 +41,9 @@ class WorkloadSettings:
         minimum=1,
         maximum=10_000,
     )
+    sim_flags: bool = setting(
+        False, "Only print the flags of `herder sim` for the fleet that it is sized for."
+    )
     drain: float = setting(60, "Seconds to wait for open requests after the run.", minimum=0, maximum=WEEK)
 
 

@@ -5,6 +5,10 @@ import pytest
 
 from herder.cli import bench
 from herder.cli.main import main
+from herder.settings.parse import parse_settings
+from herder.settings.sim import SimSettings
+from herder.sim.cluster import engine_model
+from herder.sim.load import presets
 from tests.sim.load.samples import LOG, growing, write
 
 QUICK = ["bench", "--virtual", "--duration", "2"]
@@ -42,6 +46,12 @@ def test_the_trace_s_format_picks_the_preset_and_flags_change_it(tmp_path):
         3,
         0,
     )
+
+
+def test_the_printed_flags_give_the_simulator_the_preset_s_fleet(capsys):
+    assert main(["bench", "--workload", "prefill_slows_decode", "--workers", "3", "--sim-flags"]) == 0
+    settings = parse_settings(SimSettings, capsys.readouterr().out.split(), prog="", description="")
+    assert (settings.workers, engine_model(settings)) == (3, presets.PREFILL_SLOWS_DECODE.engine)
 
 
 def test_a_run_with_no_answer_fails(capsys):

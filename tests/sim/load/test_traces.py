@@ -82,7 +82,8 @@ def test_block_ids_may_be_signed_or_unsigned_hashes(tmp_path):
     ("line", "cause"),
     [
         ('{"timestamp": 0, "input_length": 5', "not valid JSON"),
-        ("timestamp,input_length", "not valid JSON"),
+        ("input_length,timestamp", "not valid JSON"),
+        ('{"timestamp": NaN}', "column 15: not valid JSON"),
         ("[1]", "Expected `object`"),
         ('{"timestamp": 0, "input_length": 5, "hash_ids": [1]}', "output_length"),
         (json.dumps(LOG[0] | {"input_length": -1}), "input_length"),

@@ -1,6 +1,6 @@
 """Reads the two trace formats: Mooncake's request logs, and coding agents' conversations."""
 
-import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -18,6 +18,7 @@ Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Time = Annotated[float, Meta(ge=0, le=1e18)]
 
 MOONCAKE_BLOCK_SIZE = 512
+SYNTAX_ERROR = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 
 
 class Recorded(Struct, frozen=True):
@@ -90,9 +91,9 @@ def read_trace(path: Path) -> Trace:
 
 def _read_log(text: bytes, file: Path) -> RequestLog:
     lines = []
-    for where, source in _lines(text, file):
-        line = _decode(source, _LogLine, where)
-        _check_blocks(line.hash_ids, line.input_length, MOONCAKE_BLOCK_SIZE, where)
+    for number, source in _lines(text):
+        line = _decode(source, _LogLine, file, number)
+        _check_blocks(line.hash_ids, line.input_length, MOONCAKE_BLOCK_SIZE, _where(file, number))
         lines.append(line)
     if not lines:
         raise SetupError(f"{file}: the trace holds no request")
@@ -112,14 +113,13 @@ def _read_log(text: bytes, file: Path) -> RequestLog:
 
 
 def _read_conversations(text: bytes, file: Path) -> list[list[Recorded]]:
-    documents = list(_lines(text, file))
-    first = documents[0][1].strip()
-    if not (first.startswith(b"{") and first.endswith(b"}") and _is_json(first)):
-        documents = [(str(file), text)]
+    lines = _lines(text)
+    documents = lines if len(lines) == 1 or _is_json(lines[0][1]) else [(None, text)]
     conversations = []
-    for where, source in documents:
-        conversation = _decode(source, _Conversation, where)
-        conversations.append(list(_flatten(conversation, conversation.block_size, 0, where, "$")))
+    for number, source in documents:
+        conversation = _decode(source, _Conversation, file, number)
+        turns = _flatten(conversation, conversation.block_size, 0, _where(file, number), "$")
+        conversations.append(list(turns))
     return conversations
 
 
@@ -143,10 +143,8 @@ def _flatten(
         yield Recorded(max(entry.think_time or 0.0, 0.0), blocks, entry.prompt_tokens, entry.out)
 
 
-def _lines(text: bytes, file: Path) -> Iterator[tuple[str, bytes]]:
-    for number, line in enumerate(text.split(b"\n"), 1):
-        if line.strip():
-            yield f"{file}, line {number}", line
+def _lines(text: bytes) -> list[tuple[int, bytes]]:
+    return [(number, line) for number, line in enumerate(text.split(b"\n"), 1) if line.strip()]
 
 
 def _is_json(source: bytes) -> bool:
@@ -157,19 +155,22 @@ def _is_json(source: bytes) -> bool:
     return True
 
 
-def _decode(source: bytes, shape: type[T], where: str) -> T:
+def _decode(source: bytes, shape: type[T], file: Path, line: int | None) -> T:
+    """`line` is None for a document that spans the file."""
     try:
         return msgspec.json.decode(source, type=shape, strict=False)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        cause = str(error)
-    try:
-        json.loads(source)  # Unlike msgspec, it tells the line and column of a syntax error.
-    except json.JSONDecodeError as error:
-        line = f", line {error.lineno}" if b"\n" in source else ""
-        raise SetupError(f"{where}{line}, column {error.colno}: not valid JSON: {error.msg}") from None
-    except (ValueError, RecursionError):
-        pass
-    raise SetupError(f"{where}: {cause}")
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise SetupError(f"{_where(file, line)}: {error}") from None
+    except msgspec.DecodeError as error:
+        found = SYNTAX_ERROR.fullmatch(str(error))
+        cause, offset = (found[1], int(found[2])) if found else ("it ends too soon", len(source.rstrip()))
+        *above, start = source[:offset].split(b"\n")
+        where = _where(file, line or len(above) + 1)
+        raise SetupError(f"{where}, column {len(start) + 1}: not valid JSON: {cause}") from None
+
+
+def _where(file: Path, line: int | None) -> str:
+    return str(file) if line is None else f"{file}, line {line}"
 
 
 def _check_blocks(ids: list[int], tokens: int, block_size: int, where: str) -> None:

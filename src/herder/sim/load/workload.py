@@ -1,5 +1,6 @@
 """What to send and when, whichever clock runs it."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -42,3 +43,19 @@ class Workload:
             raise SetupError(
                 f"a warm-up of {self.warmup:g} s leaves nothing to score in a run of {self.duration:g} s"
             )
+
+    def sim_flags(self) -> list[str]:
+        """The arguments with which `herder sim` runs this fleet."""
+        engine = self.engine
+        values = {
+            "--workers": self.workers,
+            "--block-size": engine.block_size,
+            "--cache-blocks": engine.cache_blocks,
+            "--prefill-rate": engine.prefill_rate,
+            "--step-ms": engine.step * 1000,
+            "--slowdown": engine.slowdown,
+            "--prefill-drag": engine.prefill_drag,
+            "--warm-up-secs": engine.warm_up,
+            "--warm-up-speedup": engine.warm_up_speedup,
+        }
+        return [f"{flag}={0 if math.isinf(value) else value:.10g}" for flag, value in values.items()]

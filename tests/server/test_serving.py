@@ -71,7 +71,7 @@ async def test_sampling_takes_the_callers_values_then_the_workers(rig):
     client = await rig.gateway(worker)
 
     await client.chat(
-        top_p=0, seed=2**62, logit_bias={"5": -3}, min_tokens=2, max_tokens=9, presence_penalty=1
+        top_p=1e-60, seed=2**62, logit_bias={"5": -3}, min_tokens=2, max_tokens=9, presence_penalty=1
     )
 
     sent = worker.calls[0].request.sampling_params

@@ -16,10 +16,6 @@ class Engine(Protocol):
     """For display and metric labels."""
     api_key: str | None
 
-    @property
-    def reads(self) -> int:
-        """Grows whenever the worker sends anything."""
-
     async def describe(self) -> EngineInfo: ...
 
     async def check_health(self) -> None: ...

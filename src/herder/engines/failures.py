@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from herder.api.openai_errors import error_message
 from herder.core.errors import Fault, WorkerError
-from herder.net.endpoint import NetworkError
+from herder.net.endpoint import NetworkError, Unanswered
 from herder.net.grpc import Code, GrpcError
 from herder.net.http2 import StreamReset
 
@@ -83,6 +83,7 @@ class WorkerErrors:
         if isinstance(error, StreamReset):
             raise refusal(503, f"The worker failed: {error}") from error
         if isinstance(error, NetworkError):
-            raise WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE) from error
+            status = 504 if isinstance(error, Unanswered) else 502
+            raise WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE, status=status) from error
         if isinstance(error, DecodeError):
             raise WorkerError("The worker failed: it sent a malformed message") from error

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
-from herder.core.errors import WorkerError
+from herder.core.errors import Fault, WorkerError
 from herder.engines import http_reports
 from herder.engines.base import with_key
 from herder.engines.failures import WorkerErrors, http_refusal
@@ -27,10 +27,6 @@ class OpenAiHttp:
         self._runtime = runtime
         self._load_routes = list(LOAD_ROUTES)
         self.api_key: str | None = None
-
-    @property
-    def reads(self) -> int:
-        return self._client.reads
 
     async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
         headers = with_key({"content-type": "application/json", **call.forwarded}, self.api_key)
@@ -92,6 +88,6 @@ class OpenAiHttp:
         try:
             return await self._fetch("GET", *paths)
         except WorkerError as error:
-            if error.status == 502:
+            if error.fault is Fault.UNREACHABLE:
                 raise
             return None

@@ -11,7 +11,7 @@ from herder.core.request import Constraint
 
 INT32_MAX = 2**31 - 1
 SMALLEST_FLOAT = 1e-9
-"""Stands for 0 in the fields where the wire's 0 means "unset"."""
+"""Anything smaller could round to the wire's 0, which means "unset"."""
 DEFAULT_MAX_LOGPROBS = 20
 
 

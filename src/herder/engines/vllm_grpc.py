@@ -45,10 +45,6 @@ class VllmGrpc:
         self._channel = channel
         self.api_key: str | None = None
 
-    @property
-    def reads(self) -> int:
-        return self._channel.reads
-
     async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
         stream = GenerateStream(job, sink)
         metadata = self._metadata(call)

@@ -74,12 +74,12 @@ class HealthCheck:
         due = time.monotonic() + interval
         await asyncio.sleep(min(RECHECK_SECS, interval))
         while not member.check_now.is_set():
-            reads, was_busy = self._engine.reads, member.worker.load
+            outputs, was_busy = member.worker.outputs, member.worker.load
             left = due - time.monotonic() if self._enabled else PROBE_SECS
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(left, self._settings.worker_stall_secs)):
                     await member.check_now.wait()
-            stalled = was_busy and member.worker.load and reads == self._engine.reads
+            stalled = was_busy and member.worker.load and outputs == member.worker.outputs
             if self._enabled and (stalled or time.monotonic() >= due):
                 return
 
@@ -92,12 +92,12 @@ class HealthCheck:
         member = self._member
         timeout = override(member.worker.spec.health.timeout_secs, self._settings.health_check_timeout_secs)
         member.check_now.clear()
-        reads = self._engine.reads
+        outputs = member.worker.outputs
         try:
             await within(timeout, self._probe())
         except WorkerError as error:
             self._counters.checks.add((member.worker.spec.worker_type, "failure"))
-            self._failed(error, silent=reads == self._engine.reads)
+            self._failed(error, frozen=error.status == 504 and outputs == member.worker.outputs)
         else:
             self._counters.checks.add((member.worker.spec.worker_type, "success"))
             self._passed()
@@ -115,7 +115,7 @@ class HealthCheck:
             worker.info = info
             self._observer.worker_joined(worker)
 
-    def _failed(self, error: WorkerError, silent: bool) -> None:
+    def _failed(self, error: WorkerError, frozen: bool) -> None:
         member = self._member
         self._failures += 1
         self._successes = 0
@@ -126,8 +126,8 @@ class HealthCheck:
         )
         if self._failures < threshold:
             return
-        if silent:
-            # Its requests can go on elsewhere. A worker that still sends anything may finish its own.
+        if frozen:
+            # Its requests can go on elsewhere. A worker that only refuses may be finishing its own.
             self._engine.disconnect()
         if member.health is Status.READY:
             member.worker.reports = ()

@@ -26,6 +26,8 @@ class Worker:
         self.status = Status.PENDING
         self.load = 0
         """The leases that are held on it."""
+        self.outputs = 0
+        """Grows whenever it sends a piece of any answer."""
         self.reports: Sequence[Load] = ()
         """Its own latest load figures, one for each rank. Replaced, never changed in place."""
 

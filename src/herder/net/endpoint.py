@@ -17,6 +17,10 @@ class NetworkError(Exception):
     """The peer could not be reached, went away or broke the protocol. The message names no address."""
 
 
+class Unanswered(NetworkError):
+    """The peer neither accepted nor refused."""
+
+
 @dataclass(frozen=True)
 class Endpoint:
     host: str
@@ -34,14 +38,14 @@ class Endpoint:
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 _, protocol = await loop.create_connection(factory, self.host, self.port, ssl=self.tls)
+        except TimeoutError:
+            raise Unanswered(f"no connection within {CONNECT_TIMEOUT:g} s") from None
         except OSError as error:
             raise NetworkError(_explain(error)) from error
         return protocol
 
 
 def _explain(error: OSError) -> str:
-    if isinstance(error, TimeoutError):
-        return f"no connection within {CONNECT_TIMEOUT:g} s"
     if isinstance(error, ssl.SSLCertVerificationError):
         return "its TLS certificate is not trusted, or is for another name"
     if isinstance(error, ssl.SSLError):

@@ -1,13 +1,14 @@
 """gRPC calls with one request message, whose replies are handed over from the socket's own callback."""
 
 import asyncio
+import copy
 import enum
 import struct
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from herder.core.call import Flow
-from herder.net.endpoint import CONNECT_TIMEOUT, Endpoint, NetworkError, header_value
+from herder.net.endpoint import CONNECT_TIMEOUT, Endpoint, NetworkError, Unanswered, header_value
 from herder.net.http2 import DEFAULT_WINDOW, Http2Connection, Stream, StreamReset
 
 MESSAGE_HEAD = struct.Struct(">BI")
@@ -123,8 +124,7 @@ class GrpcChannel:
             (b":authority", endpoint.authority, False),
         )
         self._connections: list[Http2Connection] = []
-        self._connecting: asyncio.Task[str | None] | None = None
-        self.reads = 0
+        self._connecting: asyncio.Task[NetworkError | None] | None = None
 
     async def stream(
         self,
@@ -212,32 +212,31 @@ class GrpcChannel:
                 self._connecting = asyncio.create_task(self._add_connection())
             connecting = self._connecting
             await asyncio.wait([connecting])
-            if failure := "the connection was closed" if connecting.cancelled() else connecting.result():
-                raise NetworkError(failure)
+            if connecting.cancelled():
+                raise NetworkError("the connection was closed")
+            if failure := connecting.result():
+                raise copy.copy(failure)
             if connection := self._roomy():
                 return connection
             if len(self._connections) >= MAX_CONNECTIONS:
                 break
         raise StreamReset("it takes no more streams")
 
-    async def _add_connection(self) -> str | None:
+    async def _add_connection(self) -> NetworkError | None:
         """Returns why it failed. Many calls may be waiting for it, or none any more."""
         try:
-            connection = await self._endpoint.connect(lambda: Http2Connection(self._count_read))
+            connection = await self._endpoint.connect(Http2Connection)
         except NetworkError as error:
-            return str(error)
+            return error
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 await connection.greeted.wait()
         except TimeoutError:
-            pass
+            return Unanswered(f"no HTTP/2 greeting within {CONNECT_TIMEOUT:g} s")
         finally:
             if not connection.greeted.is_set():
-                connection.abort(f"no HTTP/2 greeting within {CONNECT_TIMEOUT:g} s")
+                connection.abort("it did not greet")
         if connection.failure or not connection.accepting:
-            return str(connection.failure or "it is shutting down")
+            return connection.failure or NetworkError("it is shutting down")
         self._connections = [each for each in self._connections if not each.failure] + [connection]
         return None
-
-    def _count_read(self) -> None:
-        self.reads += 1

@@ -89,7 +89,6 @@ class _Connection(asyncio.Protocol):
         self._client.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
-        self._client.reads += 1
         if self._sink is None:
             self.abort()
             return
@@ -148,7 +147,6 @@ class HttpClient:
         self._idle: list[_Connection] = []
         self._sweep: asyncio.TimerHandle | None = None
         self.connections: set[_Connection] = set()
-        self.reads = 0
 
     async def request(
         self,

@@ -7,7 +7,7 @@ gateway, so the framing is done here. Header compression is jh2's.
 import asyncio
 import enum
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol, cast
 
 from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
@@ -99,8 +99,7 @@ class Stream:
 
 
 class Http2Connection(asyncio.Protocol):
-    def __init__(self, on_read: Callable[[], None]) -> None:
-        self._on_read = on_read
+    def __init__(self) -> None:
         self._encoder = Encoder()
         self._decoder = Decoder(MAX_HEADER_BYTES)
         self._streams: dict[int, Stream] = {}
@@ -172,7 +171,6 @@ class Http2Connection(asyncio.Protocol):
         self.abort("the connection was lost")
 
     def data_received(self, data: bytes) -> None:
-        self._on_read()
         try:
             self._read_frames(self._partial + data if self._partial else data)
         except (_ProtocolError, struct.error, HPACKError, OversizedHeaderListError) as error:

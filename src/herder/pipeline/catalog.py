@@ -51,12 +51,17 @@ class Catalog:
             raise InvalidRequest(f"'model' is required, since several are served: {served}", param="model")
         return base_models.pop()
 
-    def pools(self, model: str) -> list[Pool]:
+    async def pools(self, model: str) -> list[Pool]:
         """In the order in which to try them. Each leads as often as it has available workers."""
-        self._refresh()
-        pools = self._by_model.get(model)
+        if self._pools_of(model) == []:
+            await self._fleet.wait_until(lambda: self._pools_of(model) != [] or not self._formats.busy)
+        pools = self._pools_of(model)
         if not pools:
-            cause = "has no worker" if pools is None else "is waiting for its tokenizer"
+            cause = (
+                "has no worker"
+                if pools is None
+                else "has no worker that has answered and given its tokenizer"
+            )
             raise Unavailable(f"The model {model!r} {cause}", code="no_available_workers", retry_after=1)
         if len(pools) == 1:
             return pools
@@ -71,7 +76,7 @@ class Catalog:
         """For work that needs the tokenizer alone. That of workers which take text is loaded on first use."""
         if self._formats.flagged and not self.names():
             return self._formats.flagged
-        pools = self.pools(self.resolve(name))
+        pools = await self.pools(self.resolve(name))
         if format := next((pool.format for pool in pools if pool.format), self._formats.flagged):
             return format
         return await self._formats.on_demand(next(iter(pools[0].members)))
@@ -82,6 +87,10 @@ class Catalog:
             return None
         waiting = any(member.available for member in self._fleet.members.values())
         return "tokenizer not yet registered" if waiting else "insufficient healthy workers"
+
+    def _pools_of(self, model: str) -> list[Pool] | None:
+        self._refresh()
+        return self._by_model.get(model)
 
     def _refresh(self) -> None:
         if self._version == self._fleet.version:

@@ -90,7 +90,7 @@ class Choice:
         return self._resumable or not self._emitted
 
     async def attempt(self, engine: Engine, lease: Lease) -> None:
-        self._lease = lease
+        self._lease, self._worker = lease, lease.worker
         job = self._job(lease.worker.info)
         before = len(self._emitted)
         try:
@@ -124,6 +124,7 @@ class Choice:
                 self._feed = lambda ids, logprobs: False
 
     def tokens(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
+        self._worker.outputs += 1
         self._emitted += ids
         return self._feed(ids, logprobs)
 

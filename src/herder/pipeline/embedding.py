@@ -37,6 +37,7 @@ class Embedding:
 
     async def attempt(self, engine: Engine, lease: Lease) -> None:
         self.vector = await cast(TokenEngine, engine).embed(new_job_id(), self._ids, self._run.call)
+        lease.worker.outputs += 1
         lease.prefilled(None)
         lease.usage = Usage(prompt_tokens=len(self._ids))
         self._run.usage.add(lease.usage)

@@ -37,6 +37,7 @@ class FormatLoader:
         self._loaded: dict[Origin, ModelFormat] = {}
         self._loading: dict[Origin, asyncio.Task[None]] = {}
         self._demand = asyncio.Lock()
+        self._failed: set[Origin] = set()
         self._by_fingerprint: WeakValueDictionary[str, ModelFormat] = WeakValueDictionary()
 
     async def start(self) -> None:
@@ -47,6 +48,11 @@ class FormatLoader:
         for task in self._loading.values():
             task.cancel()
         await asyncio.gather(*self._loading.values(), return_exceptions=True)
+
+    @property
+    def busy(self) -> bool:
+        """Whether some tokenizer's first load is under way."""
+        return any(origin not in self._loaded and origin not in self._failed for origin in self._loading)
 
     def format_of(self, worker: Worker) -> ModelFormat | None:
         return self.flagged or self._loaded.get(_origin(worker))
@@ -102,6 +108,7 @@ class FormatLoader:
             if not self._users[origin]:
                 del self._users[origin]
                 self._loaded.pop(origin, None)
+                self._failed.discard(origin)
                 if loading := self._loading.pop(origin, None):
                     loading.cancel()
 
@@ -121,6 +128,8 @@ class FormatLoader:
             except Exception as error:
                 unexpected = not isinstance(error, SetupError)
                 log.error("No tokenizer for worker %s. %s", worker.url, error, exc_info=unexpected)
+                self._failed.add(origin)
+                self._fleet.changed()
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, LONGEST_RETRY_SECS)
 

@@ -84,7 +84,7 @@ class Lanes:
         original: Original | None,
     ) -> Usage:
         started = time.monotonic()
-        pools = self._catalog.pools(self._catalog.resolve(request.model))
+        pools = await self._catalog.pools(self._catalog.resolve(request.model))
         errors: list[HerderError] = []
         for pool in pools:
             run = Run(request, call, pool, last_resort=pool is pools[-1])

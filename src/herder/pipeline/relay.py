@@ -90,6 +90,7 @@ class _Reply:
             self._watch = self._original.dialect.watch(self._run.request)
 
     def body(self, data: bytes) -> None:
+        self._lease.worker.outputs += 1
         if self._watch is None:
             self._collect(data)
         elif events := self._splitter.feed(data):

@@ -10,6 +10,7 @@ from herder.server.health_routes import health_routes
 from herder.server.inference_routes import inference_routes
 from herder.server.listener import bind, serving, url_of
 from herder.server.model_routes import model_routes
+from herder.server.parse_routes import parse_routes
 from herder.server.prometheus import metrics_route
 from herder.server.services import Services
 from herder.server.visit import Route
@@ -64,8 +65,9 @@ class Gateway:
                         await self._front.wait_until_idle()
 
     async def wait_ready(self) -> None:
-        """Returns once some model can be served."""
-        await self._services.fleet.wait_until(lambda: self._services.unready_reason() is None)
+        """Returns once some model can be served, and no tokenizer is still on its way."""
+        services = self._services
+        await services.fleet.wait_until(lambda: not services.unready_reason() and not services.formats.busy)
 
     def _routes(self) -> list[Route]:
         services = self._services
@@ -74,4 +76,5 @@ class Gateway:
             *model_routes(services),
             *worker_routes(services.fleet),
             *fleet_routes(services),
+            *parse_routes(services.offload),
         ]

@@ -13,6 +13,7 @@ from herder.settings.gateway import RequestSettings
 BACKLOG = 8192
 MAX_HEADER_BYTES = 65_536
 LAST_WRITES_SECS = 0.1
+NEVER_SECS = 10 * 365 * 86_400
 
 
 def bind(host: str, port: int, flag: str) -> socket.socket:
@@ -43,7 +44,7 @@ async def serving(
         app,
         access_log=None,
         handler_cancellation=True,
-        keepalive_timeout=settings.idle_connection_timeout_secs,
+        keepalive_timeout=settings.idle_connection_timeout_secs or NEVER_SECS,
         max_field_size=MAX_HEADER_BYTES,
         shutdown_timeout=LAST_WRITES_SECS,
     )

@@ -55,7 +55,8 @@ class Attempt:
             candidate.backlog.cancel(self)
             if usage is None:
                 decision.state = "failed"
-                candidate.cache.withdraw(self._claim)
+                candidate.cache.withdraw(self._claim, self._clock())
+                self._history.withdraw(decision)
                 return
             candidate.cache.fulfil(self._claim, self._clock())
         elif self._streams:

@@ -96,11 +96,13 @@ class WorkerCache:
         if claim in self._claims:
             self._lapsing.append((now + EVENT_LAG_SECS, claim))
 
-    def withdraw(self, claim: Claim) -> None:
-        """The worker never read the prompt."""
+    def withdraw(self, claim: Claim, now: float) -> None:
+        """The worker never read the prompt. The start that it shared with earlier ones stays."""
         if claim.routed:
             self._routed.cut(claim.routed, claim.routed.known)
-        self._drop(claim)
+        if claim.awaited:
+            self._awaited.cut(claim.awaited, claim.awaited.known)
+            self.fulfil(claim, now)
 
     def correct(self, prompt: Fingerprint, expected: int, cached: int) -> None:
         """Learns from the tokens that the worker really had."""
@@ -148,8 +150,6 @@ class WorkerCache:
 
     def _lapse(self, now: float) -> None:
         while self._lapsing and self._lapsing[0][0] <= now:
-            self._drop(self._lapsing.popleft()[1])
-
-    def _drop(self, claim: Claim) -> None:
-        if claim.awaited and self._claims.pop(claim, None):
-            self._awaited.cut(claim.awaited)
+            _, claim = self._lapsing.popleft()
+            if claim.awaited and self._claims.pop(claim, None):
+                self._awaited.cut(claim.awaited)

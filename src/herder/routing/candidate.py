@@ -7,6 +7,7 @@ from herder.fleet.worker import Worker
 from herder.routing.backlog import Backlog
 from herder.routing.cache import WorkerCache
 from herder.routing.fingerprint import text_hash
+from herder.routing.trail import Trail
 
 
 class Report:
@@ -28,12 +29,14 @@ class Report:
 
 
 class Candidate:
-    __slots__ = ("backlog", "cache", "cached", "last_turn", "report", "seed", "worker")
+    __slots__ = ("backlog", "cache", "cached", "last_turn", "report", "seed", "worker", "working_set")
 
     def __init__(self, worker: Worker, cache: WorkerCache) -> None:
         self.worker = worker
         self.cache = cache
         self.backlog = Backlog()
+        self.working_set = Trail()
+        """The blocks of its share of the fleet's latest requests."""
         self.report = Report((), 0, 0)
         self.seed = text_hash(worker.url)
         """The same in every gateway, and after a restart."""

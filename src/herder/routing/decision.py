@@ -6,6 +6,7 @@ from typing import Literal
 from herder.routing.explanation import CandidateScore, Change, Explanation, Reason
 from herder.routing.policy import Choice, Placement
 from herder.routing.pool import Pool
+from herder.routing.trail import Run
 
 
 class Decision:
@@ -28,6 +29,7 @@ class Decision:
         self.deepest = min(placement.deepest, self.cacheable)
         self.seen = 0
         """How much of the prompt had been sent to any worker before."""
+        self.run: Run | None = None
         self.change: Change | None = None
         self.cached_tokens: int | None = None
         self._worker_ids = pool.worker_ids

@@ -38,7 +38,8 @@ class History:
 
     def add(self, decision: Decision, prompt: Fingerprint) -> None:
         guess = decision.deepest // prompt.grain
-        decision.seen = self._seen.add(prompt.keys, prompt.salt, guess).known * prompt.grain
+        decision.run = run = self._seen.add(prompt.keys, prompt.salt, guess)
+        decision.seen = run.known * prompt.grain
         self._seen.trim(MAX_SEEN_BLOCKS, self.size * PROMPTS_PER_DECISION)
         outline, landmarks = prompt.outline, []
         if 1 < len(outline.hashes) <= MAX_OUTLINE:
@@ -54,6 +55,11 @@ class History:
             for landmark in landmarks:
                 if self._by_landmark.get(landmark, (None,))[0] is oldest:
                     del self._by_landmark[landmark]
+
+    def withdraw(self, decision: Decision) -> None:
+        """No worker read the prompt, so its retry does not miss for an eviction."""
+        if decision.run:
+            self._seen.cut(decision.run, decision.run.known)
 
     def count(self, decision: Decision) -> None:
         missed = decision.missed_tokens()

@@ -31,6 +31,7 @@ class Figure:
     """Of Herder's figure to the baseline's."""
     min_ratio: float | None = None
     max_value: float | None = None
+    min_value: float | None = None
     baseline: str = "smg"
     binds_all: bool = False
     """Whether `max_value` is a condition of a valid measurement, which every gateway's run must meet."""
@@ -58,6 +59,8 @@ class Figure:
             for gateway, value in self.medians.items()
             if self.max_value is not None and (self.binds_all or gateway == "herder")
         ]
+        if "herder" in self.samples and self.min_value is not None:
+            checks.append(self.medians["herder"] >= self.min_value)
         if ratio is not None and self.max_ratio is not None:
             checks.append(ratio <= self.max_ratio)
         if ratio is not None and self.min_ratio is not None:

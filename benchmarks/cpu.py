@@ -1,5 +1,6 @@
 """The gateway's CPU time, for each streamed token and for each request."""
 
+import asyncio
 import random
 import statistics
 from collections.abc import AsyncIterator, Sequence
@@ -16,6 +17,8 @@ OUTPUT_TOKENS = 256
 PROMPT_TOKENS = 1000
 PACED = EngineModel(step=0.015)
 SLOWEST_PACE_MS = 15.75
+ARRIVAL_SECONDS = 1
+"""The worker's pace is judged after this, since tokenizing 64 prompts holds up its first steps."""
 REQUESTS = 600
 REQUEST_CONNECTIONS = 8
 SHORT_REPLY = 4
@@ -74,8 +77,10 @@ async def _per_token(options: Options, protocol: str) -> list[Figure]:
             await _spend(each, _chats(STREAMS, WARM_UP_TOKENS, "warm-up"), STREAMS)
         for number, name in options.turns():
             chats = _chats(STREAMS, OUTPUT_TOKENS, number)
+            spending = asyncio.create_task(_spend(gateways[name], chats, STREAMS))
+            await asyncio.wait([spending], timeout=ARRIVAL_SECONDS)
             (before,) = await fleet.stats()
-            spent, replies = await _spend(gateways[name], chats, STREAMS)
+            spent, replies = await spending
             (after,) = await fleet.stats()
             steps, lost = (after["totals"][key] - before["totals"][key] for key in ("steps", "lost_seconds"))
             seconds = statistics.median((reply.ended or 0) - reply.first_byte for reply in replies)

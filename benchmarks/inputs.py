@@ -4,6 +4,7 @@ import random
 from functools import cache
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 
 from herder.core.errors import SetupError
 from herder.sim.tokenizer import SimTokenizer
@@ -14,6 +15,7 @@ SENTENCE_WORDS = 15
 
 @cache
 def smollm_tokenizer() -> SimTokenizer:
+    disable_progress_bars()
     try:
         return SimTokenizer(
             snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*")

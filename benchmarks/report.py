@@ -63,6 +63,7 @@ def _target(figure: Figure) -> str:
         (figure.max_ratio, f"≤ {{:g}}x {figure.baseline}"),
         (figure.min_ratio, f"≥ {{:g}}x {figure.baseline}"),
         (figure.max_value, "≤ {:g}"),
+        (figure.min_value, "≥ {:g}"),
     )
     return ", ".join(text.format(limit) for limit, text in targets if limit is not None)
 

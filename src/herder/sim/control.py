@@ -20,6 +20,8 @@ ACTIONS: Mapping[str, Callable[[SimWorker], object]] = MappingProxyType(
         "start": SimWorker.start,
         "freeze": SimWorker.freeze,
         "thaw": SimWorker.thaw,
+        "hold": lambda worker: worker.hold(after=1),
+        "release": SimWorker.release,
         "sicken": lambda worker: setattr(worker, "healthy", False),
         "heal": lambda worker: setattr(worker, "healthy", True),
         "skip-kv-events": SimWorker.skip_kv_events,

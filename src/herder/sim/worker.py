@@ -61,6 +61,7 @@ class SimWorker:
         self.port = self.spec.port
         self._backend = Backend(self.spec)
         self._front: Front | None = None
+        self._holds: list[Hold] = []
         self.tokenizer = self._backend.tokenizer
         self.calls: list[SimCall] = self._backend.calls
         """The generation and embedding calls, oldest first."""
@@ -156,7 +157,13 @@ class SimWorker:
         """Withholds output, or even the head, until the result's `release()` or for `seconds`."""
         hold = Hold(None if head else after, seconds)
         self.script.holds.add(hold, times)
+        self._holds.append(hold)
         return hold
+
+    def release(self) -> None:
+        """Releases every hold."""
+        while self._holds:
+            self._holds.pop().release()
 
     def freeze(self) -> None:
         """Keeps its connections but answers nothing, not even health checks."""

@@ -13,7 +13,10 @@ from aiohttp import web
 
 from herder.sim.answer import Answer, Step, embedding_of
 from herder.sim.backend import Backend
-from herder.sim.openai_http.shapes import Chat, Completion, Generate, Shape, prompts_of
+from herder.sim.openai_http.chat import Chat
+from herder.sim.openai_http.completion import Completion
+from herder.sim.openai_http.generate import Generate
+from herder.sim.openai_http.shapes import Shape, prompts_of
 from herder.sim.script import Failure, Interrupted, RawReply, SimCall, refusal
 from herder.sim.status import http_status
 

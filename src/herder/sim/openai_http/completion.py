@@ -1,0 +1,47 @@
+"""`/v1/completions`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from herder.sim.answer import Answer, Step, logprob_of
+from herder.sim.openai_http.shapes import Json, OpenAiShape, limits_of, prompts_of
+from herder.sim.script import SimCall
+
+
+class Completion(OpenAiShape):
+    id_prefix, stream_object, whole_object = "cmpl-", "text_completion", "text_completion"
+
+    def __init__(self, call: SimCall, model: str) -> None:
+        super().__init__(call, model)
+        body = self.body
+        self.prompts = prompts_of(body["prompt"], call.tokenizer)
+        self.limits = limits_of(body, body.get("max_tokens", 16), body.get("min_tokens"), body.get("seed"))
+        self._alternatives = None if body.get("logprobs") is None else int(body["logprobs"])
+        self._offsets: dict[int, int] = {}
+
+    def events(self, choice: int, position: int, step: Step, finished: Answer | None) -> list[Json]:
+        content = self._content(choice, step.ids, step.text, first=position == 0)
+        return [self._event({"index": choice, **content}, finished)]
+
+    def whole(self, answers: Sequence[Answer]) -> Json:
+        contents = [self._content(index, each.ids, each.text, True) for index, each in enumerate(answers)]
+        return self._whole(answers, contents)
+
+    def _content(self, choice: int, ids: Sequence[int], text: str, first: bool) -> Json:
+        decode = self.call.tokenizer.decode
+        echo = first and self.body.get("echo")
+        if echo:
+            prompt = self.prompts[choice // self.limits.n]
+            ids, text = [*prompt, *ids], decode(prompt) + text
+        if self._alternatives is None:
+            return {"text": text, "logprobs": None}
+        tokens, offsets = [decode([id]) for id in ids], []
+        for token in tokens:
+            offsets.append(self._offsets.get(choice, 0))
+            self._offsets[choice] = offsets[-1] + len(token)
+        values: list[Any] = [logprob_of(id) for id in ids]
+        top: list[Any] = [dict(self._top(id, max(self._alternatives, 1))) for id in ids]
+        if echo:
+            values[0] = top[0] = None
+        logprobs = {"text_offset": offsets, "token_logprobs": values, "tokens": tokens, "top_logprobs": top}
+        return {"text": text, "logprobs": logprobs}

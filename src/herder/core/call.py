@@ -53,6 +53,8 @@ class Call(Struct, kw_only=True):
     """The client's headers, looked up by lower-case name."""
     forwarded: Mapping[str, str] = field(default_factory=dict)
     """The headers that go on to workers."""
+    storage_context: Mapping[str, str] = field(default_factory=dict)
+    """Values from the client's headers that are saved with what this call stores."""
     flow: Flow = field(default_factory=Flow)
     worker_id: str | None = None
     """The worker of the latest attempt."""

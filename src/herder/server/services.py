@@ -9,6 +9,7 @@ from herder.pipeline.lanes import Lanes
 from herder.pipeline.offload import Offload
 from herder.routing.router import Router
 from herder.settings.gateway import GatewaySettings
+from herder.store.backends import store_for
 
 
 class Services:
@@ -20,17 +21,20 @@ class Services:
         self.formats = FormatLoader(settings, self.fleet)
         self.fleet.observers += [self.router, self.formats]
         self.catalog = Catalog(settings, self.fleet, self.formats)
+        self.store = store_for(settings)
         self.offload = Offload()
         self.gate = Gate(settings, self.metrics)
         self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
 
     async def start(self) -> None:
+        await self.store.start()
         await self.formats.start()
         await self.fleet.start()
 
     async def close(self) -> None:
         await self.fleet.close()
         await self.formats.close()
+        await self.store.close()
         self.offload.close()
 
     def unready_reason(self) -> str | None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import setting
+from herder.settings.storage import StorageSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,20 @@ class HealthSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
+class ParserSettings:
+    """Tool calls, reasoning and system messages"""
+
+    tool_call_parser: str | None = setting(
+        None, "The format of every model's tool calls; by default each template is probed for its own."
+    )
+    reasoning_parser: str | None = setting(None, "The same for reasoning. `passthrough` turns a parser off.")
+    late_system_messages: tuple[str, ...] = setting(
+        (), "`keep` them in place where the template can (the default) or `fold` them; also MODEL=CHOICE."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(ParserSettings):
     """Tokenizer and template"""
 
     model_path: str | None = setting(None, "Folder or hub id to load the tokenizer from.", "--model")
@@ -95,7 +109,7 @@ class RequestSettings:
         60, "Drop a client that has taken none of its reply for this long.", minimum=0.01
     )
     idle_connection_timeout_secs: float = setting(
-        620, "Close a client connection that has had no request for this long.", minimum=0.01
+        620, "Close a client connection that has had no request for this long; 0 keeps it.", minimum=0
     )
     shutdown_grace_period_secs: float = setting(180, "How long SIGTERM waits for open requests.", minimum=0)
     request_id_headers: tuple[str, ...] = setting(
@@ -147,6 +161,7 @@ class GatewaySettings(
     ModelSettings,
     RequestSettings,
     RetrySettings,
+    StorageSettings,
     LogSettings,
 ):
     pass

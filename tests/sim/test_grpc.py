@@ -122,7 +122,14 @@ async def test_a_stream_breaks_after_three_tokens_once(pair, order, code):
 
 @pytest.mark.parametrize(
     ("ids", "sampling"),
-    [([], {}), ([10**6], {}), ([1] * 32768, {}), ([1], {"max_tokens": 0}), ([1], {"logprobs": 21})],
+    [
+        ([], {}),
+        ([10**6], {}),
+        ([1] * 32768, {}),
+        ([1], {"max_tokens": 0}),
+        ([1], {"logprobs": 21}),
+        ([1], {"n": 2**32 - 1}),
+    ],
 )
 async def test_bad_requests_are_invalid_arguments(pair, ids, sampling):
     assert await read(generate(pair[1], ids, **sampling)) == ([], Code.INVALID_ARGUMENT)
@@ -142,6 +149,15 @@ async def test_a_held_call_is_aborted(pair, by_rpc):
         stream.cancel()
     await worker.idle()
     assert (call.aborted, len(call.sent), worker.engine.running) == (True, 2, 0)
+
+
+async def test_calls_that_share_an_id_are_all_aborted(pair):
+    worker, stub = pair
+    worker.hold()
+    streams = [generate(stub) for _ in range(2)]
+    await worker.called(2)
+    await stub.Abort(pb.AbortRequest(request_ids=["r"]))
+    assert [(await read(stream))[0][-1].finish_reason for stream in streams] == ["abort"] * 2
 
 
 async def test_it_comes_back_on_its_port_with_an_empty_cache(pair):

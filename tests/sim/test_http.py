@@ -105,6 +105,8 @@ async def test_embeddings_and_models(worker, sdk):
         (json.dumps(CHAT | {"model": "other"}), 404, "other"),
         (json.dumps(CHAT | {"max_tokens": "many"}), 400, "many"),
         (json.dumps(CHAT | {"max_tokens": 32768}), 400, "maximum context length is 32768"),
+        (json.dumps(CHAT | {"stop": [""]}), 400, "empty string"),
+        (json.dumps(CHAT | {"logprobs": True, "top_logprobs": 10**9}), 400, "logprobs"),
         (json.dumps(CHAT | {"n": 0}), 400, "n must"),
     ],
 )

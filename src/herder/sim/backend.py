@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import TypeAlias
 
 from msgspec import structs
@@ -19,9 +20,18 @@ from herder.sim.spec import SimSpec
 from herder.sim.tokenizer import load_tokenizer
 
 MAX_CHOICES = 128
+MAX_LOGPROBS = 20
+MAX_MESSAGES = 2**20
+"""For one call, whose answers are all worked out before the first is sent."""
 
 Send: TypeAlias = Callable[[int, int, Step, Answer | None], Awaitable[None]]
 """Takes the choice, the step's position and the step; with a choice's last step, its answer too."""
+
+
+def checked_logprobs(count: int) -> int:
+    if not 0 <= count <= MAX_LOGPROBS:
+        raise refusal(f"Requested logprobs of {count}, which is not between 0 and {MAX_LOGPROBS}")
+    return count
 
 
 class Backend:
@@ -90,12 +100,17 @@ class Backend:
             raise refusal(f"min_tokens must be less than or equal to max_tokens={limits.max_tokens}.")
         if not 1 <= limits.n <= MAX_CHOICES:
             raise refusal(f"n must be between 1 and {MAX_CHOICES}, got {limits.n}.")
+        if "" in limits.stop:
+            raise refusal("stop cannot contain an empty string.")
         seeded = [replace(limits, seed=limits.seed + choice) for choice in range(limits.n)]
-        return [
-            answer(self.tokenizer, prompt, each, self.spec.context_length - len(prompt), reply)
-            for prompt in call.prompts
-            for each in seeded
-        ]
+        answers, messages = [], 0
+        for prompt, each in product(call.prompts, seeded):
+            answers.append(
+                answer(self.tokenizer, prompt, each, self.spec.context_length - len(prompt), reply)
+            )
+            if (messages := messages + len(answers[-1].steps)) > MAX_MESSAGES:
+                raise refusal(f"The simulator answers one request with at most {MAX_MESSAGES} tokens.")
+        return answers
 
     async def play(self, call: SimCall, reply: Reply, answers: Sequence[Answer], send: Send) -> None:
         due: asyncio.Queue[tuple[int, int]] = asyncio.Queue()  # Never longer than the answers.

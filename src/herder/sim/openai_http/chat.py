@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from herder.sim.answer import Answer, Step
+from herder.sim.backend import checked_logprobs
 from herder.sim.openai_http.shapes import Json, OpenAiShape, limits_of
 from herder.sim.script import SimCall
 
@@ -20,7 +21,9 @@ class Chat(OpenAiShape):
         self.prompts = [call.tokenizer.encode_chat([*map(_parse_arguments, body["messages"])], **variables)]
         max_tokens = body.get("max_completion_tokens") or body.get("max_tokens")
         self.limits = limits_of(body, max_tokens, body.get("min_tokens"), body.get("seed"))
-        self._alternatives = int(body.get("top_logprobs") or 0) if body.get("logprobs") else None
+        self._alternatives = (
+            checked_logprobs(int(body.get("top_logprobs") or 0)) if body.get("logprobs") else None
+        )
 
     def events(self, choice: int, position: int, step: Step, finished: Answer | None) -> list[Json]:
         events = []

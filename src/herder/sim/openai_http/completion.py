@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from herder.sim.answer import Answer, Step, logprob_of
+from herder.sim.backend import checked_logprobs
 from herder.sim.openai_http.shapes import Json, OpenAiShape, limits_of, prompts_of
 from herder.sim.script import SimCall
 
@@ -16,7 +17,7 @@ class Completion(OpenAiShape):
         body = self.body
         self.prompts = prompts_of(body["prompt"], call.tokenizer)
         self.limits = limits_of(body, body.get("max_tokens", 16), body.get("min_tokens"), body.get("seed"))
-        self._alternatives = None if body.get("logprobs") is None else int(body["logprobs"])
+        self._alternatives = None if body.get("logprobs") is None else checked_logprobs(int(body["logprobs"]))
         self._offsets: dict[int, int] = {}
 
     def events(self, choice: int, position: int, step: Step, finished: Answer | None) -> list[Json]:

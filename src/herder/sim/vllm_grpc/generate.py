@@ -6,14 +6,13 @@ from typing import Any
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.sim.answer import Answer, Limits, Step, logprob_of, top_logprobs
-from herder.sim.script import SimCall, refusal
-
-MAX_LOGPROBS = 20
+from herder.sim.backend import MAX_CHOICES, checked_logprobs
+from herder.sim.script import SimCall
 
 
 def limits_of(sampling: pb.SamplingParams) -> Limits:
-    if not all(0 <= k <= MAX_LOGPROBS for k in (sampling.logprobs, sampling.prompt_logprobs)):
-        raise refusal(f"Requested more logprobs than the max allowed: {MAX_LOGPROBS}")
+    checked_logprobs(sampling.logprobs)
+    checked_logprobs(sampling.prompt_logprobs)
     return Limits(
         max_tokens=sampling.max_tokens if sampling.HasField("max_tokens") else None,
         min_tokens=sampling.min_tokens,
@@ -33,7 +32,7 @@ class Responses:
         sampling = call.request.sampling_params
         self._logprobs = sampling.logprobs if sampling.HasField("logprobs") else None
         self._prompt_logprobs = sampling.prompt_logprobs if sampling.HasField("prompt_logprobs") else None
-        self.unfinished = set(range(sampling.n or 1))
+        self._unfinished = set(range(min(sampling.n or 1, MAX_CHOICES)))
 
     async def send(self, choice: int, position: int, step: Step, finished: Answer | None) -> None:
         if self._stream:
@@ -52,8 +51,12 @@ class Responses:
             elif finished.matched_stop is not None:
                 response.complete.matched_stop_str = finished.matched_stop
             self._describe(response.complete, choice, ids, with_prompt=position == 0 or not self._stream)
-            self.unfinished.discard(choice)
+            self._unfinished.discard(choice)
             await self._write(response)
+
+    async def send_aborted(self) -> None:
+        for choice in sorted(self._unfinished):
+            await self.send(choice, -1, Step((), ""), Answer([], "abort"))
 
     def _describe(
         self,

@@ -13,8 +13,8 @@ from smg_grpc_proto.generated import common_pb2
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineServicer
 
-from herder.core.prompt import pack_ids
-from herder.sim.answer import Answer, Step, embedding_of
+from herder.core.prompt import TokenIds, pack_ids
+from herder.sim.answer import embedding_of
 from herder.sim.backend import Backend
 from herder.sim.script import Interrupted, Reply, SimCall, refusal
 from herder.sim.sockets import cut_connections
@@ -31,33 +31,35 @@ class VllmService(VllmEngineServicer):
     def __init__(self, backend: Backend) -> None:
         self.port = 0
         self._backend = backend
-        self._generating: dict[str, asyncio.Task[None]] = {}
+        self._generating: dict[asyncio.Task[None], str] = {}
 
     async def Generate(self, request: pb.GenerateRequest, context: Any) -> None:
         async with self._receive("Generate", request, context) as call:
             responses = Responses(call, context)
-            work = self._generating[request.request_id] = asyncio.create_task(self._generate(call, responses))
+            call.prompts = [self._prompt_of(request)]
+            work = asyncio.create_task(self._generate(call, responses))
+            self._generating[work] = request.request_id
             try:
                 await work
             except asyncio.CancelledError:
-                if self._generating.get(request.request_id) is work:
+                if work in self._generating:  # Otherwise `Abort` cancelled it, and the caller still listens.
                     raise
                 call.outcome = "aborted"
                 with suppress(grpc.aio.BaseError):
-                    for choice in sorted(responses.unfinished):
-                        await responses.send(choice, -1, Step((), ""), Answer([], "abort"))
+                    await responses.send_aborted()
             except grpc.aio.BaseError:
                 call.outcome = call.outcome or "aborted"
             finally:
-                self._generating.pop(request.request_id, None)
+                self._generating.pop(work, None)
+
+    def _prompt_of(self, request: pb.GenerateRequest) -> TokenIds:
+        if request.HasField("text"):
+            return self._backend.tokenizer.encode(request.text, add_special_tokens=True)
+        return pack_ids(request.tokenized.input_ids)
 
     async def _generate(self, call: SimCall, responses: Responses) -> None:
         backend, request = self._backend, call.request
-        if request.HasField("text"):
-            prompt = backend.tokenizer.encode(request.text, add_special_tokens=True)
-        else:
-            prompt = pack_ids(request.tokenized.input_ids)
-        await backend.admit(call, [prompt])
+        await backend.admit(call, call.prompts)
         reply = backend.script.next_reply(call)
         if not isinstance(reply, Reply):
             raise refusal("A raw reply can only be sent over HTTP", 500)
@@ -88,9 +90,9 @@ class VllmService(VllmEngineServicer):
 
     async def Abort(self, request: pb.AbortRequest, context: Any) -> pb.AbortResponse:
         await self._backend.awake.wait()
-        for request_id in request.request_ids:
-            if work := self._generating.pop(request_id, None):
-                work.cancel()
+        for work in [work for work, id in self._generating.items() if id in request.request_ids]:
+            del self._generating[work]
+            work.cancel()
         return pb.AbortResponse()
 
     async def HealthCheck(self, request: Any, context: Any) -> pb.HealthCheckResponse:

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from herder.core.errors import SetupError
-from herder.core.request import Tool
+from herder.core.request import Tool, ToolChoice
 from herder.formats import files
 from herder.formats.load import load_bundle
 from herder.settings.gateway import ModelSettings
@@ -90,7 +90,8 @@ def test_context_length(tmp_path, config, length):
 def test_which_template_is_used(tmp_path, extra, plain, with_tools):
     listed = [{"name": "default", "template": "listed"}, {"name": "tool_use", "template": "listed for tools"}]
     model = load(write_model(tmp_path, files=extra, chat_template=listed))
-    assert (prompt(model), prompt(model, tools=TOOLS)) == (plain, with_tools)
+    unused = {"tools": TOOLS, "tool_choice": ToolChoice("none")}
+    assert (prompt(model), prompt(model, **unused)) == (plain, with_tools)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -19,6 +19,7 @@ COMMANDS = MappingProxyType(
         "chat": "Chat with any OpenAI-compatible server in the terminal",
         "launch": "Run the gateway in front of your engines; takes `smg launch`'s flags",
         "worker": "Run the built-in engine alone, as a gRPC worker",
+        "doctor": "Check that a model's chat template works with tools and caching",
         "sim": "Run simulated workers, with no model",
         "bench": "Drive a server with a synthetic load or a trace",
     }

@@ -24,3 +24,5 @@ class Prompt(Struct, frozen=True):
     """What the output must follow: the request's own constraint, or one that forces its tool choice."""
     echo: str | None = None
     """A plain prompt as text, decoded if the caller sent ids."""
+    repaired_calls: int = 0
+    """The calls in the history whose malformed arguments were rendered as `{}`."""

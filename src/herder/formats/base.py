@@ -26,7 +26,9 @@ class Reader(Protocol):
 
     completion_tokens: int
     """The tokens read, up to and including the one that ended the choice."""
-    reasoning_tokens: int
+
+    @property
+    def reasoning_tokens(self) -> int: ...
 
     def begin(self, cached_tokens: int, prompt_logprobs: Sequence[Logprob] | None) -> None: ...
 

@@ -1,10 +1,17 @@
-"""Loading a model's format. Both calls block, and raise only `SetupError`."""
+"""Loading a model's format. These calls block, and raise only `SetupError`."""
 
 import ctypes
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from herder.core.errors import SetupError
 from herder.formats.base import ModelFormat
+from herder.formats.chat.checks import checks
+from herder.formats.chat.harmony import chat_model
+from herder.formats.chat.model import ChatModel
+from herder.formats.chat.options import chat_options
 from herder.formats.config import ModelConfig
 from herder.formats.files import ModelFiles, decode_text, first_line, read_bundle, read_location
 from herder.formats.template_format import TemplateFormat
@@ -13,7 +20,9 @@ from herder.formats.tokenizing.encoders import use_calling_thread
 from herder.formats.tokenizing.tiktoken_model import load_tiktoken_model
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
 from herder.formats.tokenizing.tokenizer_json import load_tokenizer_json
-from herder.settings.gateway import ModelSettings
+from herder.settings.gateway import ModelSettings, ParserSettings
+
+log = logging.getLogger(__name__)
 
 
 def load_format(location: str, settings: ModelSettings) -> ModelFormat:
@@ -26,13 +35,42 @@ def load_bundle(bundle: bytes, settings: ModelSettings) -> ModelFormat:
     return _load(read_bundle(bundle), settings)
 
 
+def load_chat_model(files: ModelFiles, template_file: str | None, settings: ParserSettings) -> ChatModel:
+    """The template that serves requests with tools. `files` need not hold a tokenizer."""
+    with _reading(files):
+        config = ModelConfig(files)
+        templates = _templates(files, config, template_file)
+        if not (template := templates.get("tool_use") or templates.get("default")):
+            raise SetupError(f"{files.origin} has no chat template; name one with --chat-template")
+        tokens: Collection[str] = ()
+        if "tokenizer.json" in files.contents or "tiktoken.model" in files.contents:
+            tokens = _tokenizer(files, config, cache_bytes=0).added_tokens
+        return chat_model(template, chat_options(settings), tokens)
+
+
 def _load(files: ModelFiles, settings: ModelSettings) -> ModelFormat:
-    try:
+    options = chat_options(settings)
+    with _reading(files):
         config = ModelConfig(files)
         templates = _templates(files, config, settings.chat_template)
-        return TemplateFormat(
-            _tokenizer(files, config, settings.tokenizer_cache_l1_max_memory), templates, config
-        )
+        tokenizer = _tokenizer(files, config, settings.tokenizer_cache_l1_max_memory)
+        chats = {name: chat_model(each, options, tokenizer.added_tokens) for name, each in templates.items()}
+        if chat := chats.get("tool_use") or chats.get("default"):
+            _log_checks(files.origin, chat)
+        return TemplateFormat(tokenizer, chats, config)
+
+
+def _log_checks(origin: str, chat: ChatModel) -> None:
+    found = checks(chat)
+    findings = ". ".join(f"{check.subject}: {check.finding}" for check in found)
+    level = logging.INFO if all(check.ok for check in found) else logging.WARNING
+    log.log(level, "Checked the chat template of %s. %s.", origin, findings)
+
+
+@contextmanager
+def _reading(files: ModelFiles) -> Iterator[None]:
+    try:
+        yield
     except (SetupError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A panic in a tokenizer library is not an `Exception`.

@@ -10,9 +10,10 @@ class PartWriter(Protocol):
 
     kept_tokens: frozenset[int]
     """Special tokens whose text it must see, even if the caller skips special tokens."""
+    reasoning_tokens: int
 
-    def write(self, text: str) -> None:
-        """`text` is never empty."""
+    def write(self, pieces: list[str]) -> bool:
+        """The text of each token, which may be empty. Returns False to end the choice."""
 
     def end(self, reason: FinishReason) -> FinishReason:
         """Closes the open part, and returns the reason to report."""
@@ -21,7 +22,7 @@ class PartWriter(Protocol):
 class PlainText:
     """The whole text as one part, or no part if there is no text."""
 
-    __slots__ = ("_choice", "_events", "_open")
+    __slots__ = ("_choice", "_events", "_open", "reasoning_tokens")
 
     kept_tokens: frozenset[int] = frozenset()
 
@@ -29,12 +30,15 @@ class PlainText:
         self._choice = choice
         self._events = events
         self._open = False
+        self.reasoning_tokens = 0
 
-    def write(self, text: str) -> None:
-        if not self._open:
-            self._open = True
-            self._events.open(self._choice, TEXT)
-        self._events.delta(self._choice, text)
+    def write(self, pieces: list[str]) -> bool:
+        if text := "".join(pieces):
+            if not self._open:
+                self._open = True
+                self._events.open(self._choice, TEXT)
+            self._events.delta(self._choice, text)
+        return True
 
     def end(self, reason: FinishReason) -> FinishReason:
         if self._open:

@@ -23,7 +23,6 @@ class TextReader:
         parts: PartWriter,
     ) -> None:
         self.completion_tokens = 0
-        self.reasoning_tokens = 0
         self._vocabulary = vocabulary
         self._prompt = prompt
         self._choice = choice
@@ -41,10 +40,16 @@ class TextReader:
         self._maybe_final: int | None = None
 
         skipped = vocabulary.special_ids if decoding.skip_special_tokens else frozenset()
-        if parts.kept_tokens:
-            skipped -= parts.kept_tokens
+        # The caller never sees these, so its stop strings cannot mean them.
+        self._markers = skipped & parts.kept_tokens
+        if self._markers:
+            skipped -= self._markers
         starts_turn = not request.prompts and request.templating.add_generation_prompt
         self._detokenizer = vocabulary.detokenizer(skipped, () if starts_turn else prompt.ids)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._parts.reasoning_tokens
 
     def begin(self, cached_tokens: int, prompt_logprobs: Sequence[Logprob] | None) -> None:
         logprobs = None if prompt_logprobs is None else self._with_pieces(prompt_logprobs)
@@ -55,7 +60,7 @@ class TextReader:
     def feed(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
         stops = self._stops
         before = self.completion_tokens
-        text = ""
+        pieces = []
         matched = None
         for token in ids:
             self.completion_tokens += 1
@@ -65,9 +70,11 @@ class TextReader:
             else:
                 piece += self._detokenizer.step(token)
             if stops is None:
-                text += piece
+                pieces.append(piece)
+            elif token in self._markers:
+                pieces.append(stops.flush() + piece)
             else:
-                text += stops.feed(piece, self.completion_tokens > self._min_tokens)
+                pieces.append(stops.feed(piece, self.completion_tokens > self._min_tokens))
                 if (matched := stops.matched) is not None:
                     break
         if self._tells_ids and ids:
@@ -76,9 +83,7 @@ class TextReader:
             self._events.logprobs(
                 self._choice, self._with_pieces(logprobs[: self.completion_tokens - before])
             )
-        if text:
-            self._parts.write(text)
-        if matched is None:
+        if self._parts.write(pieces) and matched is None:
             return True
         self._end("stop", matched)
         return False
@@ -96,7 +101,10 @@ class TextReader:
             if self._stops.matched is not None:
                 reason, matched = "stop", self._stops.matched
         if text:
-            self._parts.write(text)
+            # This text belongs to tokens that were counted already.
+            counted = self._parts.reasoning_tokens
+            self._parts.write([text])
+            self._parts.reasoning_tokens = counted
         self._end(reason, matched)
 
     def _release_final(self) -> str:

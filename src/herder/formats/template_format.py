@@ -10,25 +10,30 @@ from herder.core.events import Events
 from herder.core.prompt import Prompt
 from herder.core.request import Request
 from herder.formats.base import Reader
+from herder.formats.chat.model import ChatModel
+from herder.formats.chat.replies import Replies
 from herder.formats.config import ModelConfig
-from herder.formats.parts import PlainText
+from herder.formats.parts import PartWriter, PlainText
 from herder.formats.reader import TextReader
-from herder.formats.templating.template import ChatTemplate
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
 
 
 class TemplateFormat:
     def __init__(
-        self, tokenizer: ModelTokenizer, templates: Mapping[str, ChatTemplate], config: ModelConfig
+        self, tokenizer: ModelTokenizer, chats: Mapping[str, ChatModel], config: ModelConfig
     ) -> None:
         self.tokenizer = tokenizer
-        self.templates = templates
+        added = tokenizer.added_tokens
+        special = {text: token for text, token in added.items() if token in tokenizer.vocabulary.special_ids}
+        self._replies = {name: Replies(chat, special) for name, chat in chats.items()}
         named_tokens = config.named_tokens()
-        eos = tokenizer.added_tokens.get(named_tokens.get("eos_token", ""))
-        self.eos_token_ids = frozenset(config.eos_token_ids() | (set() if eos is None else {eos}))
+        ends = [named_tokens.get("eos_token"), *(text for chat in chats.values() for text in chat.end_tokens)]
+        self.eos_token_ids = frozenset(
+            config.eos_token_ids() | {added[text] for text in ends if text in added}
+        )
         self.sampling_defaults = config.sampling_defaults()
         self.context_length = config.context_length()
-        sources = {name: template.source.removesuffix("\n") for name, template in templates.items()}
+        sources = {name: chat.template.source.removesuffix("\n") for name, chat in chats.items()}
         self.fingerprint = xxhash.xxh3_128_hexdigest(
             msgspec.json.encode([tokenizer.digest, sources, named_tokens], order="sorted")
         )
@@ -38,29 +43,33 @@ class TemplateFormat:
             return [self._plain_prompt(each, request) for each in request.prompts]
         if not request.messages:
             raise InvalidRequest("The request has no messages and no prompt.", param="messages")
-        text = self.template(bool(request.tools)).render(request.messages, request.tools, request.templating)
-        ids = self.tokenizer.encode(text, bool(request.templating.add_special_tokens))
+        chat = self._replies_to(request).model.render(request)
+        ids = self.tokenizer.encode(chat.text, bool(request.templating.add_special_tokens))
         if not ids:
             raise InvalidRequest(
                 "The chat template made an empty prompt of these messages.", param="messages"
             )
-        return [Prompt(ids, text, request.constraint)]
+        return [Prompt(ids, chat.text, chat.constraint, repaired_calls=chat.repaired_calls)]
 
     def reader(self, request: Request, prompt: Prompt, choice: int, events: Events) -> Reader:
-        parts = PlainText(choice, events)
+        parts: PartWriter
+        if request.prompts:
+            parts = PlainText(choice, events)
+        else:
+            parts = self._replies_to(request).writer(request, prompt, choice, events)
         return TextReader(
             self.tokenizer.vocabulary, self.eos_token_ids, request, prompt, choice, events, parts
         )
 
-    def template(self, has_tools: bool) -> ChatTemplate:
-        template = self.templates.get("tool_use" if has_tools and "tool_use" in self.templates else "default")
-        if template is None:
+    def _replies_to(self, request: Request) -> Replies:
+        replies = (request.tools and self._replies.get("tool_use")) or self._replies.get("default")
+        if not replies:
             raise Unsupported(
-                f"This model has no {'default ' if self.templates else ''}chat template. "
+                f"This model has no {'default ' if self._replies else ''}chat template. "
                 "Send a plain prompt, or start the gateway with --chat-template.",
                 param="messages",
             )
-        return template
+        return replies
 
     def _plain_prompt(self, content: str | list[int], request: Request) -> Prompt:
         if isinstance(content, str):

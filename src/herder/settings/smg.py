@@ -98,10 +98,7 @@ _REFUSED = (
         """--mm-processing=auto|worker --mm-per-request-image-limit= --mm-allowed-media-domains=
         --mm-allow-private-media-hosts""",
     ),
-    (
-        "Herder does not parse tool calls or reasoning; use HTTP workers that do",
-        "--tool-call-parser=passthrough --reasoning-parser=passthrough --parser=legacy",
-    ),
+    ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     ("Herder has no MCP client", "--mcp-config-path="),
     (
         "Herder stores no responses or conversations",

@@ -6,16 +6,18 @@ from types import MappingProxyType
 
 from herder.formats.parsing.json_bodies import Arguments, Envelope, Keyed, Keywords
 from herder.formats.parsing.literals import FUNCTION_GEMMA, GEMMA, PYTHON
-from herder.formats.parsing.syntax import Body, CallSyntax, ThoughtFormat, ToolFormat
+from herder.formats.parsing.syntax import Body, CallSyntax, IdShape, ThoughtFormat, ToolFormat
 from herder.formats.parsing.tagged_bodies import Elements, Tagged
 
 
-def _format(*syntaxes: CallSyntax, noise: tuple[str, ...] = (), lead: str = "") -> ToolFormat:
+def _format(
+    *syntaxes: CallSyntax, noise: tuple[str, ...] = (), lead: str = "", ids: IdShape = "any"
+) -> ToolFormat:
     # Models sometimes leave out the marker that opens a list of calls.
     unopened = (
         replace(each, open="", certain=False) for each in syntaxes if each.open and each.head[0] == "<"
     )
-    return ToolFormat((*syntaxes, *unopened), noise, lead)
+    return ToolFormat((*syntaxes, *unopened), noise, lead, ids)
 
 
 def _list(before: str, after: str = "", body: Body | None = None, certain: bool = True) -> CallSyntax:
@@ -69,6 +71,7 @@ def _kimi(prefix: str) -> CallSyntax:
     )
 
 
+BARE_ARGUMENTS = CallSyntax(body=Arguments(), certain=False)
 BARE_OBJECT = CallSyntax(body=Envelope(), separator="; ", certain=False)
 BARE_LIST = _list("", certain=False)
 
@@ -89,10 +92,11 @@ _INKLING = CallSyntax(
     head="<|content_invoke_tool_json|>{here} {", body=Envelope(arguments_key="args"), tail="<|end_message|>"
 )
 
-# Detection takes the first format that reads a template's call, so the general ones come last.
+# Of the formats that read a template's call equally well, detection takes the first.
 TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
     {
         "qwen": _format(CallSyntax(open="<tool_call>\n", body=Envelope(), close="\n</tool_call>")),
+        "functionary_v31": _format(_FUNCTION_TAG),
         "qwen_xml": _format(_functions("tool_call", padded=True)),
         "seed_oss": _format(_functions("seed:tool_call", padded=False)),
         "glm47_moe": _format(_GLM, _GLM_JSON),
@@ -104,6 +108,7 @@ TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
             CallSyntax(head="[TOOL_CALLS]{name}[CALL_ID]{_}[ARGS]", body=Arguments()),
             CallSyntax(head="[TOOL_CALLS]{name}{here}{", body=Arguments()),
             _list("[TOOL_CALLS] "),
+            ids="short",
         ),
         "deepseek": _format(_deepseek("function<｜tool▁sep｜>{name}\n```json\n", "\n```")),
         "deepseek31": _format(_deepseek("{name}<｜tool▁sep｜>")),
@@ -119,7 +124,7 @@ TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
                 close="<｜tool_calls_end｜>",
             )
         ),
-        "kimik2": _format(_kimi("functions."), _kimi("")),
+        "kimik2": _format(_kimi("functions."), _kimi(""), ids="indexed"),
         "kimi_k3": _format(
             CallSyntax(
                 open="<|open|>tools<|sep|>",
@@ -145,18 +150,20 @@ TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
         "cohere": _format(_list("<|START_ACTION|> ", " <|END_ACTION|>", _COHERE), noise=_COHERE_TEXT),
         "command_r": _format(_list("Action:\n```json\n", "\n```", _COHERE, certain=False)),
         "gemma4": _format(
-            CallSyntax(head="<|tool_call>call:{name}{here}{", body=Arguments(GEMMA), tail="<tool_call|>")
+            CallSyntax(head="<|tool_call>call:{name}{here}{", body=Arguments(GEMMA), tail="<tool_call|>"),
+            noise=('<|"|>',),
         ),
         "function_gemma": _format(
             CallSyntax(
                 head="<start_function_call>call:{name}{here}{",
                 body=Arguments(FUNCTION_GEMMA),
                 tail="<end_function_call>",
-            )
+            ),
+            noise=("<escape>",),
         ),
         "inkling": _format(
-            replace(_INKLING, head="<|message_model|>{_}" + _INKLING.head),
             _INKLING,
+            replace(_INKLING, head="<|message_model|>{_}" + _INKLING.head),
             noise=_INKLING_TEXT,
             lead="<|message_model|>",
         ),
@@ -168,7 +175,6 @@ TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
             CallSyntax(head="<|message_sep|>\n\nfunction call<|role_sep|>\n{here}{", body=Envelope()),
         ),
         "firefunction": _format(_list("functools", certain=False)),
-        "functionary_v31": _format(_FUNCTION_TAG),
         "functionary": _format(
             CallSyntax(head=">>>{name}{eol}", body=Arguments(), certain=False),
             noise=(">>>all{eol}",),

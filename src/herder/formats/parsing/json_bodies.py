@@ -7,7 +7,7 @@ from typing import Any
 from herder.formats.parsing.cursor import Cursor, Step
 from herder.formats.parsing.literals import JSON, PYTHON, Notation, quote
 from herder.formats.parsing.patterns import END, Patterns
-from herder.formats.parsing.syntax import CallSyntax, Candidate
+from herder.formats.parsing.syntax import Body, CallSyntax, Candidate
 from herder.formats.parsing.values import as_json
 
 _NAME_KEYS = ("name", "tool_name")
@@ -19,7 +19,7 @@ _BRACE = Patterns("}")
 
 
 @dataclass(frozen=True)
-class Arguments:
+class Arguments(Body):
     """`{"port": "Brest"}`, after a head that names the tool."""
 
     notation: Notation = JSON
@@ -35,7 +35,7 @@ class Arguments:
 
 
 @dataclass(frozen=True)
-class Envelope:
+class Envelope(Body):
     """`{"name": "tide", "arguments": {"port": "Brest"}}`, in any order and under the usual other keys."""
 
     name_key: str = "name"
@@ -77,6 +77,10 @@ class Envelope:
     def spell(self, name: str, arguments: dict[str, Any]) -> str:
         return json.dumps({self.name_key: name, self.arguments_key: arguments}, ensure_ascii=False)
 
+    def frame(self, name: str) -> tuple[str, str]:
+        before, _, after = self.spell(name, {}).rpartition("{}")
+        return before, after
+
     def _key(self, cursor: Cursor) -> Step[str | None]:
         yield from cursor.take()
         yield from cursor.skip(",")
@@ -114,10 +118,13 @@ class Keyed(Envelope):
 
 
 @dataclass(frozen=True)
-class Keywords:
+class Keywords(Body):
     """`port="Brest", days=2)`, after a head that ends with the opening parenthesis."""
 
     def read(self, cursor: Cursor, call: Candidate, syntax: CallSyntax) -> Step[bool]:
+        if (yield from cursor.peek()) == "{":
+            whole = yield from Arguments().read(cursor, call, syntax)
+            return whole and (yield from cursor.skip(")"))
         found = yield from cursor.match(_KEYWORDS)
         if not (found or (yield from cursor.peek()) == END) or not call.open(call.name):
             return False
@@ -138,6 +145,9 @@ class Keywords:
             return quote(value) if isinstance(value, str) else repr(value)
 
         return ", ".join(f"{key}={literal(value)}" for key, value in arguments.items()) + ")"
+
+    def frame(self, name: str) -> tuple[str, str]:
+        return "", ")"
 
 
 def _text(literal: str) -> str:

@@ -80,7 +80,8 @@ class _Reply:
         elif parts.thinking or not opens:
             switches = False
         else:
-            switches = (thought.repeats or not self._has_thought) and not parts.quoting.in_code()
+            may_open = not thought.only_first and (thought.repeats or not self._has_thought)
+            switches = may_open and not parts.quoting.in_code()
         if not switches:
             self._as_text(marker)
             return
@@ -91,7 +92,7 @@ class _Reply:
 
     def _calls(self, syntax: CallSyntax, head: Found) -> Step[None]:
         cursor = self.cursor
-        if self.parts.quoting.in_code():
+        if (self.parts.thinking and not syntax.certain) or self.parts.quoting.in_code():
             self._pass_over(head)
             return
         while True:

@@ -42,13 +42,24 @@ class Parser:
         self._idle = False
 
     def feed(self, text: str) -> None:
-        if self._idle and text and not self._alert(text):
+        if not self.feed_plain(text):
+            self.read(text)
+            self.parts.flush()
+
+    def feed_plain(self, text: str) -> bool:
+        """Takes the text only if it cannot touch a marker, which is so for most tokens."""
+        if not self._idle or self._alert(text):
+            return False
+        if text:
             self._write(text)
-        elif not self.stopped:
+        return True
+
+    def read(self, text: str) -> None:
+        """Arguments are gathered until `parts.flush`."""
+        if not self.stopped:
             self._cursor.extend(text.replace(END, "\ufffd"))
             self.stopped = next(self._steps, True) is True
             self._idle = self._cursor.idle is self._markers
-            self.parts.flush()
 
     def finish(self, cut_off: bool = False) -> None:
         self._cursor.end()

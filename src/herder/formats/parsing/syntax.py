@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from herder.formats.parsing.cursor import Cursor, Step
 from herder.formats.parsing.patterns import Patterns, fill
 from herder.formats.parsing.values import Schema
+
+IdShape = Literal["any", "short", "indexed"]
+"""Mistral's ids are nine letters or digits, and Kimi's are `functions.NAME:INDEX`."""
 
 
 class Candidate(Protocol):
@@ -30,6 +33,10 @@ class Body(Protocol):
         """Opens the call and writes its arguments. True if they are whole."""
 
     def spell(self, name: str, arguments: dict[str, Any]) -> str: ...
+
+    def frame(self, name: str) -> tuple[str, str]:
+        """The text around arguments that are a JSON object. Every body reads one, for strict tools."""
+        return "", ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +67,26 @@ class CallSyntax:
         closes = (f"{slip} {self.close}" for slip in ("", self.separator, "}") if self.close)
         return Patterns(f"{self.separator} {self.head}", *closes)
 
+    @property
+    def marker(self) -> str:
+        """The text that starts every call and nothing else, or "" if there is none."""
+        if not self.certain or self.separator:
+            return ""
+        return fill(self.head.partition("{name}")[0]).strip() or self.open.strip()
+
+    def frames(self, name: str) -> list[tuple[str, str]]:
+        """Each way to write the text around a call's JSON arguments, from the `marker` on if there is one."""
+        head = fill(self.head, name=name)
+        before, after = self.body.frame(name)
+        if self.marker and head:
+            return [(head + before, after + self.tail)]
+        if self.marker:
+            return [(self.open + before, after + self.close)]
+        if head:
+            return [(start + head, after) for start in sorted({self.open, self.separator})]
+        # Other keys, or a new line, may come before the name.
+        return [(before.removeprefix("{"), "")]
+
     def spell(self, calls: list[tuple[str, dict[str, Any]]]) -> str:
         spelled = (
             fill(self.head, name=name) + self.body.spell(name, arguments) + self.tail
@@ -71,11 +98,17 @@ class CallSyntax:
 @dataclass(frozen=True)
 class ToolFormat:
     syntaxes: tuple[CallSyntax, ...]
-    """The usual one first."""
     noise: tuple[str, ...] = ()
     """Markers that carry no meaning for the client."""
     lead: str = ""
     """The start of a marker that the prompt writes for the model."""
+    ids: IdShape = "any"
+    usual: CallSyntax | None = None
+
+    @property
+    def syntax(self) -> CallSyntax | None:
+        """The one that the model is known to write, else the first."""
+        return self.usual or next(iter(self.syntaxes), None)
 
 
 @dataclass(frozen=True)
@@ -89,6 +122,8 @@ class ThoughtFormat:
     noise: tuple[str, ...] = ()
     answer: str = ""
     """What may open the answer, right after the thought."""
+    only_first: bool = False
+    """Whether the opening marker is mere text once the answer has begun."""
 
     def is_open_after(self, prompt: str) -> bool:
         ending = prompt[-256:].rstrip()

@@ -9,14 +9,14 @@ from herder.formats.parsing.cursor import Cursor, Step, Write
 from herder.formats.parsing.json_bodies import Arguments
 from herder.formats.parsing.literals import MAX_DEPTH, quote
 from herder.formats.parsing.patterns import END, Found, Patterns, fill
-from herder.formats.parsing.syntax import CallSyntax, Candidate
+from herder.formats.parsing.syntax import Body, CallSyntax, Candidate
 from herder.formats.parsing.values import NOT_STRING, STRING, Schema, Value
 
 _TAIL, _JSON = 1, 2
 
 
 @dataclass(frozen=True)
-class Tagged:
+class Tagged(Body):
     """`<parameter=port>Brest</parameter>`, once for each argument.
 
     Nothing is escaped, so a value may hold these very tags. It ends only where its closing tag is followed
@@ -34,7 +34,6 @@ class Tagged:
         starts, ends = _delimiters(self, syntax)
         found = yield from cursor.look(starts)
         if found and found.alternative == _JSON:
-            # A strict tool's constraint makes the model write JSON here.
             return (yield from Arguments().read(cursor, call, syntax))
         if not found or not call.open(call.name):
             return False
@@ -87,7 +86,7 @@ def _delimiters(body: Tagged, syntax: CallSyntax) -> tuple[Patterns, Patterns]:
 
 
 @dataclass(frozen=True)
-class Elements:
+class Elements(Body):
     """`<port>Brest</port>`, with `marker` before each tag. Elements nest to make lists and objects."""
 
     marker: str

@@ -61,12 +61,16 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
     return fields
 
 
-def _arguments(text: str, style: MessageStyle) -> str | dict[str, Any]:
+def parse_arguments(text: str) -> dict[str, Any] | None:
     try:
         parsed = msgspec.json.decode(text)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        parsed = None
-    if not isinstance(parsed, dict):
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _arguments(text: str, style: MessageStyle) -> str | dict[str, Any]:
+    if (parsed := parse_arguments(text)) is None:
         # A model wrote this call. Refusing it would fail every later turn of the conversation.
         text, parsed = "{}", {}
     return text if style.arguments_as_text else parsed

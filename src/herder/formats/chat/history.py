@@ -1,0 +1,49 @@
+"""Fits a conversation's earlier calls to a template that would lose some of them."""
+
+from msgspec.structs import replace
+
+from herder.core.request import Message, Text, ToolCall
+from herder.formats.parsing.syntax import CallSyntax
+from herder.formats.templating.messages import parse_arguments
+
+
+def calls_of(message: Message) -> list[ToolCall]:
+    return [part for part in message.parts if isinstance(part, ToolCall)]
+
+
+def count_malformed(messages: list[Message]) -> int:
+    """Empty arguments are how many clients write a call that has none."""
+    texts = (call.arguments for message in messages for call in calls_of(message))
+    return sum(bool(text.strip()) and parse_arguments(text) is None for text in texts)
+
+
+def one_call_a_turn(messages: list[Message]) -> list[Message]:
+    """Turns parallel calls into a sequence of turns, each followed by its own result."""
+    turns: list[Message] = []
+    at = 0
+    while at < len(messages):
+        message, at = messages[at], at + 1
+        calls = calls_of(message)
+        if len(calls) < 2:
+            turns.append(message)
+            continue
+        results: dict[str | None, list[Message]] = {}
+        while at < len(messages) and messages[at].role == "tool":
+            results.setdefault(messages[at].tool_call_id, []).append(messages[at])
+            at += 1
+        said = [part for part in message.parts if not isinstance(part, ToolCall)]
+        for call in calls:
+            turns.append(replace(message, parts=[*said, call]))
+            if own := results.get(call.id):
+                turns.append(own.pop(0))
+            said = []
+        turns += (result for unclaimed in results.values() for result in unclaimed)
+    return turns
+
+
+def calls_as_text(message: Message, syntax: CallSyntax) -> Message:
+    """Writes the calls as the model did, for a template that prints only a message's text."""
+    if not (calls := calls_of(message)):
+        return message
+    spelled = syntax.spell([(call.name, parse_arguments(call.arguments) or {}) for call in calls])
+    return replace(message, parts=[*(p for p in message.parts if not isinstance(p, ToolCall)), Text(spelled)])

@@ -1,0 +1,41 @@
+"""The operator's choices of how conversations are rendered and parsed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from herder.core.errors import SetupError
+from herder.formats.parsing.catalog import thought_format, tool_format
+from herder.settings.gateway import ParserSettings
+
+_EVERY_MODEL = ""
+
+
+@dataclass(frozen=True)
+class ChatOptions:
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    folding: Mapping[str, bool] = field(default_factory=dict)
+
+    def folds(self, model: str | None) -> bool:
+        return self.folding.get(model or _EVERY_MODEL, self.folding.get(_EVERY_MODEL, False))
+
+
+def chat_options(settings: ParserSettings) -> ChatOptions:
+    tools, reasoning = _name(settings.tool_call_parser), _name(settings.reasoning_parser)
+    for flag, name, find in (("tool-call", tools, tool_format), ("reasoning", reasoning, thought_format)):
+        try:
+            find(name or "passthrough")
+        except LookupError as error:
+            raise SetupError(f"--{flag}-parser: {error}") from None
+    folding = {}
+    for entry in settings.late_system_messages:
+        model, _, choice = entry.rpartition("=")
+        if _name(choice) not in ("keep", "fold"):
+            raise SetupError(f"--late-system-messages takes keep, fold or MODEL=either, but got {entry!r}")
+        folding[model.strip()] = _name(choice) == "fold"
+    return ChatOptions(tools, reasoning, folding)
+
+
+def _name(text: str | None) -> str | None:
+    name = (text or "").strip().lower()
+    return None if name in ("", "auto") else name

@@ -52,7 +52,7 @@ async def test_json_object(worker):
     ("constraint", "pattern"),
     [
         ({"regex": r"[a-c]{3}-\d{2}/é"}, r"[a-c]{3}-\d{2}/é"),
-        ({"choice": {"choices": ['a"b', "🐑", "x\ny", "(.*)\\"]}}, r'a"b|🐑|x\ny|\(\.\*\)\\'),
+        ({"choice": {"choices": ['a"b', "🐑\x7f", "x\ny", "(.*)\\"]}}, r'a"b|🐑\x7f|x\ny|\(\.\*\)\\'),
         ({"grammar": 'start: "(" N "," N ")"\nN: /[0-9]/'}, r"\(\d,\d\)"),
         ({"grammar": 'root ::= "(" n "," n ")"\nn ::= [0-9]'}, r"\(\d,\d\)"),
         ({"grammar": '\ufeff\r\nroot ::= "(" n ")"\r\n\r\nn ::= [0-9]\r\n'}, r"\(\d\)"),
@@ -82,6 +82,16 @@ async def test_a_grammar_survives_preemption(tiny):
         for text in await finished_texts(worker, regex="[a-f]{20}-[0-9]{20}"):
             assert re.fullmatch("[a-f]{20}-[0-9]{20}", text)
         assert worker.engine.scheduler.preemptions
+
+
+async def test_the_longest_chains_of_references_do_not_overflow_the_stack(worker):
+    links = {str(link): {"$ref": f"#/$defs/{link + 1}"} for link in range(25_000)}
+    schema = {"$ref": "#/$defs/0", "$defs": links | {str(len(links)): {"type": "null"}}}
+    assert await worker.text("go", json_schema=json.dumps(schema)) == "null"
+    rules = [f"R{link}:{'(' * 25}R{link + 1}{')' * 25}\n" for link in range(2300)]
+    assert await worker.text("go", grammar=f'start: R0\n{"".join(rules[:2000])}R2000: "a"') == "a"
+    too_long = await failure(worker.text("go", grammar=f'start: R0\n{"".join(rules)}R2300: "a"'))
+    assert "characters long" in too_long.details()
 
 
 async def test_cut_off_output_is_not_reported_as_finished(worker):

@@ -4,6 +4,7 @@ import shutil
 import zipfile
 
 import pytest
+from huggingface_hub import errors
 from smg_grpc_proto.generated import common_pb2 as common
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
@@ -83,6 +84,23 @@ def test_impossible_settings_are_refused(tiny, settings, cause):
 
 def test_a_mistyped_folder_is_not_looked_up(tmp_path):
     assert "neither a folder nor a model id" in refusal(tmp_path / "missing")
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (errors.GatedRepoError, "accept its terms"),
+        (errors.RepositoryNotFoundError, "a private one needs HF_TOKEN"),
+        (errors.RevisionNotFoundError, "has no revision"),
+        (ConnectionError, "cannot be downloaded"),
+    ],
+)
+def test_a_failed_download_gives_one_line(monkeypatch, error, advice):
+    def download(*arguments, **options):
+        raise error.__new__(error)
+
+    monkeypatch.setattr(checkpoint, "snapshot_download", download)
+    assert advice in refusal("owner/name")
 
 
 async def test_a_hub_model_downloads_only_what_it_needs(folder, reference, tmp_path, monkeypatch):

@@ -11,7 +11,11 @@ from herder.core.errors import HerderError, InvalidRequest
 from herder.core.request import Constraint, ConstraintKind
 
 CONSTRAINT_KINDS = frozenset(get_args(ConstraintKind))
+# llguidance recurses once for each link in a chain of rules or references, and running out of stack kills
+# the process. These lengths bound the chain, and threads get a stack that holds the longest.
 MAX_CONSTRAINT_CHARS = 2**20
+MAX_GRAMMAR_CHARS = 2**17
+THREAD_STACK_BYTES = 512 * 2**20
 # Room for pretty-printing. Given unlimited whitespace, a small model may write nothing else.
 JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,40}"
 GBNF_RULE = re.compile(r"^[ \t]*[\w-]+\s*::=", re.MULTILINE)
@@ -49,7 +53,7 @@ class Matcher:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise ConstraintFailed(f"The constraint could not be followed: {self._matcher.get_error()}")
+            raise ConstraintFailed(f"The constraint could not be followed: {_error_of(self._matcher)}")
 
 
 class Structure(msgspec.Struct):
@@ -69,9 +73,10 @@ class GrammarCompiler:
         self._tokenizer = LLTokenizer(tokenizer_json, vocab_size, sorted(eos_token_ids) or None)
 
     def compile(self, constraint: Constraint) -> Matcher:
-        """May take a second, so call it off the event loop."""
-        if len(constraint.value) > MAX_CONSTRAINT_CHARS:
-            raise InvalidRequest(f"The {constraint.kind} is over {MAX_CONSTRAINT_CHARS} characters long")
+        """May take a second, so call it on a thread, and one with `THREAD_STACK_BYTES` of stack."""
+        longest = MAX_GRAMMAR_CHARS if constraint.kind == "grammar" else MAX_CONSTRAINT_CHARS
+        if len(constraint.value) > longest:
+            raise InvalidRequest(f"The {constraint.kind} is over {longest} characters long")
         try:
             grammar = self._translate(constraint)
         except Exception as error:
@@ -81,7 +86,7 @@ class GrammarCompiler:
             self._tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False)
         )
         if matcher.is_error():
-            raise InvalidRequest(f"Invalid {constraint.kind}: {matcher.get_error()}")
+            raise InvalidRequest(f"Invalid {constraint.kind}: {_error_of(matcher)}")
         return Matcher(matcher, self._eos_token_ids)
 
     def _translate(self, constraint: Constraint) -> str:
@@ -96,7 +101,8 @@ class GrammarCompiler:
                 # Quoted here since llguidance writes emoji as surrogate pairs, which it cannot read.
                 if not (choices := msgspec.json.decode(text, type=list[str])):
                     raise ValueError("it lists no choices")
-                return "start: " + " | ".join(msgspec.json.encode(choice).decode() for choice in choices)
+                quoted = " | ".join(msgspec.json.encode(choice).decode() for choice in choices)
+                return "start: " + quoted.replace("\x7f", "\\u007f")
             case "regex":
                 # This keeps \d to 0-9, where llguidance would allow the digits of every script.
                 return f"start: /{regex_to_lark(text or '()', 'd')}/"
@@ -122,6 +128,10 @@ class GrammarCompiler:
     def _is_special(self, text: str) -> bool:
         ids = self._tokenizer.tokenize_str(text, parse_special=True)
         return len(ids) == 1 and self._tokenizer.is_special_token(ids[0])
+
+
+def _error_of(matcher: LLMatcher) -> str:
+    return matcher.get_error().removesuffix("<non-verbose/>").strip()
 
 
 def _read_gbnf(text: str) -> str:

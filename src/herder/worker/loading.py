@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from herder.core.errors import SetupError
 from herder.settings.worker import EngineSettings
 from herder.worker.blocks import BlockPool
 from herder.worker.checkpoint import Checkpoint, first_line
-from herder.worker.constraints import GrammarCompiler
+from herder.worker.constraints import THREAD_STACK_BYTES, GrammarCompiler
 from herder.worker.embedding import EmbeddingEngine
 from herder.worker.engine import Engine
 from herder.worker.model import support
@@ -139,6 +140,7 @@ def _load_tokenizer(checkpoint: Checkpoint) -> Any:
 
 
 def _load_grammars(tokenizer: Any, vocab_size: int, eos_token_ids: frozenset[int]) -> GrammarCompiler | None:
+    threading.stack_size(THREAD_STACK_BYTES)
     try:
         return GrammarCompiler(tokenizer.backend_tokenizer.to_str(), vocab_size, eos_token_ids)
     except ValueError as error:

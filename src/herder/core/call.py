@@ -6,6 +6,8 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
+from herder.core.events import Usage
+
 
 class Source(Protocol):
     def pause(self) -> None: ...
@@ -56,5 +58,7 @@ class Call(Struct, kw_only=True):
     storage_context: Mapping[str, str] = field(default_factory=dict)
     """Values from the client's headers that are saved with what this call stores."""
     flow: Flow = field(default_factory=Flow)
+    usage: Usage = field(default_factory=Usage)
+    """Of the call's generations that have ended, however they ended."""
     worker_id: str | None = None
     """The worker of the latest attempt."""

@@ -33,6 +33,7 @@ class RequestMetrics:
 
     def record(self, run: Run, started: float, error: BaseException | None) -> None:
         now, usage = time.monotonic(), run.usage
+        run.call.usage.add(usage)
         route = (_router_type(run), "regular", run.pool.model, run.call.endpoint)
         connected = (*route, run.connection_mode)
         self._requests.add((*connected, "true" if run.request.stream else "false"))

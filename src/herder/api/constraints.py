@@ -34,8 +34,9 @@ _JSON_OBJECT = Constraint("json_object")
 _Found = Iterator[tuple[str, Constraint]]
 
 
-def read_constraint(fields: Fields) -> Constraint | None:
-    found = [*_response_format(fields), *_structured_outputs(fields), *_spelled(fields, _TOP_LEVEL)]
+def read_constraint(fields: Fields, *own: tuple[str, Constraint]) -> Constraint | None:
+    """`own` is what the dialect's own parameter asks for, with that parameter's name."""
+    found = [*own, *_response_format(fields), *_structured_outputs(fields), *_spelled(fields, _TOP_LEVEL)]
     if not found:
         return None
     first_param, constraint = found[0]
@@ -46,6 +47,12 @@ def read_constraint(fields: Fields) -> Constraint | None:
         elif other != constraint:
             raise invalid(param, f"the output is already constrained by '{first_param}'")
     return constraint
+
+
+def read_schema(fields: Fields, key: str) -> Constraint:
+    if not fields.has(key):
+        raise fields.missing(key)
+    return _constraint("json_schema", fields.param(key), fields.take(key))
 
 
 def _response_format(fields: Fields) -> _Found:

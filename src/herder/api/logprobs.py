@@ -17,6 +17,18 @@ def token_text(entry: TokenLogprob) -> str:
     return entry.piece.decode(errors="replace")
 
 
+def token_logprobs(entries: Sequence[TokenLogprob], alternatives: int) -> list[dict[str, object]]:
+    """As the chat and Responses APIs give them."""
+    return [
+        {**_token(entry), "top_logprobs": [_token(other) for other in entry.alternatives[:alternatives]]}
+        for entry in entries
+    ]
+
+
+def _token(entry: TokenLogprob) -> dict[str, object]:
+    return {"token": token_text(entry), "logprob": finite(entry.logprob), "bytes": list(entry.piece)}
+
+
 def ranked_prompt(entries: Sequence[TokenLogprob], alternatives: int) -> list[object]:
     """vLLM's `prompt_logprobs`: for each position, the candidates by token id."""
     return [None if entry.logprob is None else _ranked(entry, alternatives) for entry in entries]

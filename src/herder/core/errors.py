@@ -30,6 +30,11 @@ class HerderError(Exception):
         self.retry_after = retry_after
 
 
+def internal_error(request_id: str) -> HerderError:
+    """What a client is told of an exception that nobody expected."""
+    return HerderError(f"The gateway failed; its log has the details under {request_id}")
+
+
 class InvalidRequest(HerderError):
     status = 400
     code = "invalid_request"

@@ -18,10 +18,13 @@ class Gate:
         self._admission = Admission(settings, metrics)
         self.draining = False
 
-    @asynccontextmanager
-    async def admit(self, call: Call) -> AsyncIterator[None]:
+    def refuse_if_draining(self) -> None:
         if self.draining:
             raise Unavailable("The gateway is shutting down", code="draining", retry_after=1)
+
+    @asynccontextmanager
+    async def admit(self, call: Call) -> AsyncIterator[None]:
+        self.refuse_if_draining()
         deadline = asyncio.timeout(call.deadline - time.monotonic())
         try:
             async with deadline, self._admission:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from herder.api.collector import Answer, Collector
-from herder.api.logprobs import finite, token_text
+from herder.api.logprobs import token_logprobs
 from herder.api.openai_errors import error_body
 from herder.api.openai_reply import (
     ChunkStream,
@@ -91,16 +91,8 @@ def _tool_call(part: PartStart, arguments: str) -> Json:
     return {"id": part.call_id, "type": "function", "function": {"name": part.name, "arguments": arguments}}
 
 
-def _token(entry: TokenLogprob) -> Json:
-    return {"token": token_text(entry), "logprob": finite(entry.logprob), "bytes": list(entry.piece)}
-
-
 def _logprobs(entries: Sequence[TokenLogprob], alternatives: int) -> Json:
-    content = [
-        {**_token(entry), "top_logprobs": [_token(other) for other in entry.alternatives[:alternatives]]}
-        for entry in entries
-    ]
-    return {"content": content, "refusal": None}
+    return {"content": token_logprobs(entries, alternatives), "refusal": None}
 
 
 class _ChatStream(ChunkStream):

@@ -1,0 +1,1 @@
+"""OpenAI's Responses API, and the items that it shares with the Conversations API."""

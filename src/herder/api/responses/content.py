@@ -1,0 +1,112 @@
+"""The content of messages and of tool outputs."""
+
+import base64
+import mimetypes
+from urllib.parse import unquote
+
+from herder.api.fields import Fields, invalid, quoted, wrong_type
+from herder.api.responses.shapes import Json, unsupported
+from herder.core.request import MediaRef, Part, Text
+
+_HINTS = frozenset({"annotations", "logprobs", "parsed", "cache_control", "prompt_cache_breakpoint"})
+_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
+
+
+def text_part(text: str, role: str) -> Json:
+    if role == "assistant":
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    return {"type": "input_text", "text": text}
+
+
+def read_content(item: Fields, key: str, role: str) -> list[Json]:
+    content = item.take(key)
+    if content is None:
+        return []
+    if type(content) is str:
+        return [text_part(content, role)]
+    if type(content) is not list:
+        raise wrong_type(item.param(key), "a string or an array of content parts", content)
+    return [
+        text_part(value, role) if type(value) is str else _read_part(item.item(key, index, value), role)
+        for index, value in enumerate(content)
+    ]
+
+
+def as_parts(content: str | list[Json]) -> list[Part]:
+    return [Text(content)] if isinstance(content, str) else [_as_part(part) for part in content]
+
+
+def _read_part(fields: Fields, role: str) -> Json:
+    kind = fields.word("type") or "text"
+    if kind in ("input_text", "output_text", "text"):
+        part = text_part(fields.required("text", str), role)
+    elif kind == "refusal":
+        part = {"type": kind, "refusal": fields.required("refusal", str)}
+    elif kind in ("input_image", "image_url"):
+        detail = fields.word("detail") or "auto"
+        part = {"type": "input_image", "image_url": _read_url(fields, "image_url"), "detail": detail}
+    elif kind == "input_video":
+        part = {"type": kind, "video_url": _read_url(fields, "video_url")}
+    elif kind == "input_audio":
+        audio = fields.child(kind) or fields
+        sound = {"data": audio.required("data", str), "format": audio.word("format") or "wav"}
+        part = {"type": kind, kind: sound}
+    elif kind == "input_file":
+        part = _read_file(fields)
+    else:
+        raise unsupported(fields.param("type"), f"there is no content part of type {quoted(kind)}")
+    fields.close(_HINTS)
+    return part
+
+
+def _read_url(fields: Fields, key: str) -> str:
+    if not fields.has(key) and fields.has("file_id"):
+        raise unsupported(fields.param("file_id"), f"this server stores no files, so send '{key}'")
+    if type(fields.values.get(key)) is dict:
+        return fields.required_child(key).required("url", str).strip()
+    return fields.required(key, str).strip()
+
+
+def _read_file(fields: Fields) -> Json:
+    if not fields.has("file_data") and fields.has("file_url"):
+        raise unsupported(fields.param("file_url"), "files are not fetched, so send 'file_data'")
+    data, name = _read_url(fields, "file_data"), fields.optional("filename", str) or ""
+    if not data.startswith("data:"):
+        data = f"data:{mimetypes.guess_type(name)[0] or 'text/plain'};base64,{data}"
+    part = {"type": "input_file", "filename": name, "file_data": data}
+    try:
+        _file_as_part(part)
+    except ValueError:
+        raise invalid(fields.param("file_data"), "expected UTF-8 text in base64") from None
+    except LookupError as error:
+        what = f"a file may be text, an image, audio or video, but not {quoted(error.args[0])}"
+        raise unsupported(fields.param("file_data"), what) from None
+    return part
+
+
+def _as_part(part: Json) -> Part:
+    match part["type"]:
+        case "input_image":
+            return MediaRef("image", part["image_url"])
+        case "input_video":
+            return MediaRef("video", part["video_url"])
+        case "input_audio":
+            return MediaRef("audio", "data:audio/{format};base64,{data}".format_map(part["input_audio"]))
+        case "input_file":
+            return _file_as_part(part)
+        case "refusal":
+            return Text(part["refusal"])
+    return Text(part["text"])
+
+
+def _file_as_part(part: Json) -> Part:
+    url = part["file_data"]
+    head, _, data = url.partition(",")
+    media_type = head.removeprefix("data:").partition(";")[0].lower() or "text/plain"
+    for modality in ("image", "video", "audio"):
+        if media_type.startswith(modality + "/"):
+            return MediaRef(modality, url)
+    if not media_type.startswith(_TEXT_TYPES):
+        raise LookupError(media_type)
+    text = base64.b64decode(data).decode("utf-8-sig") if head.endswith(";base64") else unquote(data)
+    return Text(f"{part['filename']}:\n{text}" if part["filename"] else text)

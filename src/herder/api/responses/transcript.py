@@ -1,0 +1,76 @@
+"""Turns items into the messages that a model reads."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from herder.api.responses.content import as_parts
+from herder.api.responses.shapes import Json
+from herder.api.responses.tools import CUSTOM_ARGUMENT, flat_name
+from herder.core.request import Message, Part, Reasoning, Text, ToolCall
+
+
+class Transcript:
+    """The reasoning, text and calls of one turn are separate items, but one assistant message."""
+
+    def __init__(self, items: Sequence[Json]) -> None:
+        self.messages: list[Message] = []
+        self.answered = {item["call_id"] for item in items if "output" in item and "call_id" in item}
+        self._names: dict[str, str] = {}
+
+    def say(self, *parts: Part) -> None:
+        if self.messages and self.messages[-1].role == "assistant":
+            self.messages[-1].parts += parts
+        else:
+            self.messages.append(Message("assistant", list(parts)))
+
+    def call(self, call_id: str, name: str, arguments: str) -> None:
+        self._names[call_id] = name
+        self.say(ToolCall(call_id, name, arguments))
+
+    def result(self, call_id: str, parts: list[Part]) -> None:
+        self.messages.append(Message("tool", parts, self._names.get(call_id), call_id))
+
+
+def as_messages(instructions: str | None, items: Sequence[Json]) -> list[Message]:
+    transcript = Transcript(items)
+    if instructions:
+        transcript.messages.append(Message("system", [Text(instructions)]))
+    for item in items:
+        REPLAYS[item["type"]](transcript, item)
+    return transcript.messages
+
+
+def _message(transcript: Transcript, item: Json) -> None:
+    if item["role"] == "assistant":
+        transcript.say(*as_parts(item["content"]))
+    else:
+        transcript.messages.append(Message(item["role"], as_parts(item["content"])))
+
+
+def _reasoning(transcript: Transcript, item: Json) -> None:
+    if text := "\n\n".join(part["text"] for part in item["content"] or item["summary"]):
+        transcript.say(Reasoning(text))
+
+
+def _call(transcript: Transcript, item: Json) -> None:
+    if item["status"] != "completed" and item["call_id"] not in transcript.answered:
+        return  # It was cut off, and nobody ran it.
+    arguments = item.get("arguments")
+    if arguments is None:
+        arguments = msgspec.json.encode({CUSTOM_ARGUMENT: item["input"]}).decode()
+    transcript.call(item["call_id"], flat_name(item.get("namespace"), item["name"]), arguments)
+
+
+def _output(transcript: Transcript, item: Json) -> None:
+    transcript.result(item["call_id"], as_parts(item["output"]))
+
+
+REPLAYS: Mapping[str, Callable[[Transcript, Json], None]] = {
+    "message": _message,
+    "reasoning": _reasoning,
+    "function_call": _call,
+    "function_call_output": _output,
+    "custom_tool_call": _call,
+    "custom_tool_call_output": _output,
+}

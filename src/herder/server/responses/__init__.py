@@ -1,0 +1,1 @@
+"""Serves the Responses and Conversations APIs."""

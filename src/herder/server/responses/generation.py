@@ -1,0 +1,107 @@
+"""One response, from its first record to its last event."""
+
+import asyncio
+import contextlib
+import time
+
+from herder.api.responses.body import Order
+from herder.api.responses.shapes import Json
+from herder.api.responses.writer import ResponseWriter
+from herder.core.call import Call
+from herder.core.errors import HerderError, internal_error
+from herder.core.events import Output, Usage
+from herder.server.responses.history import History, stored_items
+from herder.server.responses.journal import Journal
+from herder.server.responses.prompt import truncated
+from herder.server.services import Services
+
+_NO_PLACE = ("queue_full", "queue_timeout")
+
+
+class Generation:
+    def __init__(self, services: Services, call: Call, order: Order, output: Output | Journal | None) -> None:
+        """`output` takes the events, if any are wanted."""
+        self.call = call
+        self.writer = ResponseWriter(order, output.write if output else None)
+        self.stop_reason: HerderError | None = None
+        """Set before its task is cancelled, if that is to count as a failure."""
+        self.ending = False
+        self.final: Json | None = None
+        self._services = services
+        self._order = order
+        self._journal = output if isinstance(output, Journal) else None
+        self._history = History(services, call)
+
+    async def start(self) -> None:
+        if self._order.store:
+            await self._history.start(self._order, self.writer.snapshot())
+
+    def heartbeat(self) -> None:
+        if not self.ending:
+            self.writer.heartbeat()
+
+    async def run(self) -> None:
+        """A stream that has started gets its last event, whatever is raised."""
+        writer, call = self.writer, self.call
+        try:
+            response = writer.completed(await self._generate_when_admitted())
+            if conversation := self._order.conversation_id:
+                items = stored_items(self._order.items + response["output"])
+                await self._services.store.append_items(call, conversation, items)
+        except asyncio.CancelledError:
+            reason = self.stop_reason
+            with contextlib.suppress(Exception):
+                await self._end(writer.failed(call.usage, reason) if reason else writer.cancelled(call.usage))
+            raise
+        except Exception as cause:
+            with contextlib.suppress(Exception):
+                await (self._end(self._failure(cause)) if writer.events.count else self._forget())
+            raise
+        await self._end(response)
+
+    async def _generate_when_admitted(self) -> Usage:
+        while True:
+            try:
+                async with self._services.gate.admit(self.call):
+                    if self._order.background:
+                        self.writer.leave_queue()
+                    return await self._generate()
+            except HerderError as error:
+                waits = self.writer.status == "queued" and error.code in _NO_PLACE
+                if not waits or time.monotonic() >= self.call.deadline:
+                    raise
+                await asyncio.sleep(error.retry_after or 1)
+
+    async def _generate(self) -> Usage:
+        request = self._order.request
+        if self._order.truncate:
+            request = await truncated(self._services, request)
+        return await self._services.lanes.generate(request, self.call, self.writer)
+
+    async def _end(self, response: Json) -> None:
+        self.ending = True
+        try:
+            if self._order.store:
+                events = self._journal.sealed() if self._journal else ()
+                if not await self._history.finish(response, events) and self._order.background:
+                    response = self.writer.cancelled(self.call.usage)  # By way of another gateway.
+        except Exception as cause:
+            if self.writer.events.count:
+                self._conclude(self._failure(cause))
+            raise
+        self._conclude(response)
+
+    def _conclude(self, response: Json) -> None:
+        self.final = response
+        self.writer.conclude(response)
+
+    async def _forget(self) -> None:
+        """The client gets an HTTP error, and so never learns the id."""
+        self.ending = True
+        if self._order.store:
+            self._services.store.abandon_response(self.call, self.writer.id)
+            await self._services.store.delete_response(self.call, self.writer.id)
+
+    def _failure(self, cause: Exception) -> Json:
+        error = cause if isinstance(cause, HerderError) else internal_error(self.call.id)
+        return self.writer.failed(self.call.usage, error)

@@ -1,0 +1,87 @@
+"""Streams a background response to a client, from any of its events on."""
+
+import asyncio
+
+from herder.api.responses.events import event, state_event
+from herder.api.responses.shapes import Json
+from herder.core.errors import HerderError
+from herder.server.responses.background import BackgroundRun
+from herder.server.responses.history import History, is_running
+from herder.server.responses.journal import unpack
+from herder.server.services import Services
+from herder.server.visit import Visit
+
+POLL_SECS = 0.5
+
+
+class Follower:
+    """A slow client holds up only its own reading, never the generation."""
+
+    def __init__(self, services: Services, visit: Visit, first: int) -> None:
+        self._services = services
+        self._visit = visit
+        self._next = first
+        self._ready = asyncio.Event()
+        self._ready.set()
+        visit.call.flow.attach(self)
+
+    def pause(self) -> None:
+        self._ready.clear()
+
+    def resume(self) -> None:
+        self._ready.set()
+
+    async def follow(self, run: BackgroundRun) -> None:
+        self._visit.reply.write(b"")
+        self._visit.reply.keep_open(self._services.settings.sse_keepalive_secs, run.generation.heartbeat)
+        while events := await run.journal.read(self._next):
+            await self._send(events)
+
+    async def replay(self, response: Json) -> None:
+        """Of a response that has ended, or that another gateway runs: its events come when it has ended."""
+        services, call = self._services, self._visit.call
+        if is_running(response):
+            response = await self._wait_for_end(response)
+        blocks = await services.store.get_events(call, response["id"])
+        self._visit.reply.write(b"")
+        count = 0
+        for block in blocks:
+            events = unpack(block)
+            skipped, count = self._next - count, count + len(events)
+            await self._send(events[skipped:])
+            await asyncio.sleep(0)
+        if not blocks:
+            # They were lost with their gateway, so the last event follows whatever the client has seen.
+            await self._announce(response)
+            count = self._next
+        if self._next == count:
+            await self._send([state_event(response, count)])
+
+    async def _wait_for_end(self, running: Json) -> Json:
+        reply, response = self._visit.reply, running
+
+        def fail(error: HerderError) -> None:
+            failure = {"type": "server_error", "code": error.code, "message": error.message, "param": None}
+            reply.write(event("error", self._next, {"error": failure}))
+
+        def heartbeat() -> None:
+            # It repeats the last number, since the next belongs to an event that is yet to be stored.
+            if is_running(response):
+                reply.write(state_event(running, self._next - 1))
+
+        self._visit.fail_stream = fail
+        await self._announce(running)
+        reply.keep_open(self._services.settings.sse_keepalive_secs, heartbeat)
+        while is_running(response):
+            await asyncio.sleep(POLL_SECS)
+            response = await History(self._services, self._visit.call).response(running["id"])
+        return response
+
+    async def _announce(self, response: Json) -> None:
+        fresh: Json = response | {"status": "queued", "error": None, "output": []}
+        await self._send([] if self._next else [event("response.created", 0, {"response": fresh})])
+
+    async def _send(self, events: list[bytes]) -> None:
+        self._next += len(events)
+        self._visit.reply.write(b"".join(events))
+        await self._ready.wait()

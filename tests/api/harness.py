@@ -12,12 +12,12 @@ from herder.core.call import Call
 from herder.core.errors import InvalidRequest
 from herder.core.events import REASONING, TEXT, Finish, PartKind, PartStart, PromptEcho, TokenLogprob, Usage
 
-DIALECTS = {dialect.name: dialect for dialect in GENERATION_DIALECTS}
 LEAST = {
     "chat": {"messages": [{"role": "user", "content": "hi"}]},
     "completions": {"prompt": "hi"},
     "generate": {"text": "hi"},
 }
+DIALECTS = {dialect.name: dialect for dialect in GENERATION_DIALECTS if dialect.name in LEAST}
 USAGE = Usage(prompt_tokens=1000, completion_tokens=7, cached_tokens=896, reasoning_tokens=2)
 PROMPT = PromptEcho(ids=(5, 6), cached_tokens=1, text="hi")
 

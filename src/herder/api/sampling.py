@@ -55,7 +55,7 @@ def read_alternatives(fields: Fields, key: str) -> int | None:
 
 def read_decoding(fields: Fields, token_ids: bool) -> Decoding:
     return Decoding(
-        stop=_read_stop(fields),
+        stop=read_stop(fields, "stop"),
         include_stop=fields.flag("include_stop_str_in_output") | fields.flag("no_stop_trim"),
         skip_special_tokens=fields.flag("skip_special_tokens", True),
         token_ids=token_ids,
@@ -86,11 +86,11 @@ def _read_logit_bias(fields: Fields) -> dict[int, float] | None:
     return biases
 
 
-def _read_stop(fields: Fields) -> tuple[str, ...]:
-    stop = fields.take("stop")
+def read_stop(fields: Fields, key: str) -> tuple[str, ...]:
+    stop = fields.take(key)
     if stop is None or stop == []:
         return ()
-    param = fields.param("stop")
+    param = fields.param(key)
     strings = stop if type(stop) is list else [stop]
     check_length(param, strings, MAX_STOP_STRINGS)
     for string in strings:

@@ -9,9 +9,13 @@ from herder.server.front import Front
 from herder.server.health_routes import health_routes
 from herder.server.inference_routes import inference_routes
 from herder.server.listener import bind, serving, url_of
+from herder.server.messages_routes import messages_routes
 from herder.server.model_routes import model_routes
 from herder.server.parse_routes import parse_routes
 from herder.server.prometheus import metrics_route
+from herder.server.responses.background import Background
+from herder.server.responses.conversations import conversation_routes
+from herder.server.responses.routes import response_routes
 from herder.server.services import Services
 from herder.server.visit import Route
 from herder.server.worker_routes import worker_routes
@@ -30,6 +34,7 @@ class Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
         self._services = Services(settings)
+        self._background = Background(self._services)
         self._front = Front(settings, self._services.metrics)
 
     async def __aenter__(self) -> Self:
@@ -53,6 +58,7 @@ class Gateway:
             await services.start()
             for listening, (*_, routes) in zip(sockets, ports, strict=True):
                 await stack.enter_async_context(serving(self._front.application(routes), listening, settings))
+            stack.push_async_callback(self._background.close)
             self._running = stack.pop_all()
         return self
 
@@ -63,6 +69,7 @@ class Gateway:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._settings.shutdown_grace_period_secs):
                         await self._front.wait_until_idle()
+                        await self._background.wait_until_idle()
 
     async def wait_ready(self) -> None:
         """Returns once some model can be served, and no tokenizer is still on its way."""
@@ -73,6 +80,9 @@ class Gateway:
         services = self._services
         return [
             *inference_routes(services),
+            *messages_routes(services),
+            *response_routes(services, self._background),
+            *conversation_routes(services),
             *model_routes(services),
             *worker_routes(services.fleet),
             *fleet_routes(services),

@@ -72,7 +72,8 @@ async def replay(workload: Workload, name: str) -> Summary:
 
         await target.process.until(subscribed)
         await fleet.control("warm-up")
-        return await drive(workload, Endpoint(target.url, model=MODEL))
+        # A chat template would add tokens that the workload does not have.
+        return await drive(workload, Endpoint(target.url, "completions", MODEL))
 
 
 async def beside_smg(options: Options) -> list[Figure]:

@@ -49,7 +49,7 @@ class Bench:
             self._serve(talk, [worker])
 
     def run(self) -> None:
-        """Most prompts are a known conversation with a new last sixteenth; the rest share only the system prompt."""
+        """Most prompts are a known conversation with a new end; the rest share only the system prompt."""
         self.decision_seconds = self.event_seconds = 0.0
         for _ in range(DECISIONS):
             talk = self._random.choice(self._talks)[: self._tokens * 15 // 16]

@@ -93,6 +93,7 @@ def test_variables_and_reasoning_effort():
     assert render(source, variables={"mood": "calm"}) == "<s> calm  "
     assert render(source, reasoning_effort="none") == "<s>  none False"
     assert render(source, reasoning_effort="low", variables={"enable_thinking": False}) == "<s>  low False"
+    assert render("{{ thinking }}", reasoning_effort="high") == "True"
     with pytest.raises(InvalidRequest, match="cannot set 'messages'"):
         render(source, variables={"messages": []})
 

@@ -13,7 +13,7 @@ from tests.formats.models import chat, say
 
 pytestmark = pytest.mark.slow
 
-# These fail in `transformers` too: they change lists, or need variables and filters of their own.
+# These change lists, or need variables and filters of their own.
 BROKEN = {
     "Kimi-K2-Instruct",
     "Kimi-K2-Thinking",

@@ -146,4 +146,5 @@ def test_harmony(models):
     reply = Reply(model, chat(tools=TOOLS), call)
     assert (reply.parts, reply.reason) == ([("reasoning", "hm"), ("tide", ARGS)], "tool_calls")
     assert Reply(model, chat(), f"{thought}<|channel|>final<|message|>Noon.").parts[1:] == [("text", "Noon.")]
+    assert not Reply(model, chat(), call).ids
     assert model.tokenizer.added_tokens["<|call|>"] in model.eos_token_ids

@@ -1,8 +1,16 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from herder.formats.parsing.catalog import THOUGHT_FORMATS, TOOL_FORMATS, thought_format, tool_format
+from herder.formats.parsing.catalog import (
+    THOUGHT_ALIASES,
+    THOUGHT_FORMATS,
+    TOOL_ALIASES,
+    TOOL_FORMATS,
+    thought_format,
+    tool_format,
+)
 from tests.formats.parsing.examples import ARGS, CALLS, THOUGHTS, grammar, parse, start, stream, tool
 
 TIDE = ("tide", ARGS, True)
@@ -49,6 +57,12 @@ def test_each_format_reads_what_it_spells(name):
 def test_a_thought_is_split_from_the_answer(name, text):
     parts = parse(grammar(reasoning=name), text, thinking=thought_format(name).is_open_after(""))
     assert parts == [("reasoning", "hm", True), ("text", "Noon.", True)]
+
+
+def test_the_docs_name_every_parser():
+    page = (Path(__file__).parents[3] / "docs" / "tools.md").read_text()
+    names = [*TOOL_FORMATS, *TOOL_ALIASES, *THOUGHT_FORMATS, *THOUGHT_ALIASES]
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_passthrough_parses_nothing():

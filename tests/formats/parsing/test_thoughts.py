@@ -27,6 +27,13 @@ def test_an_undeclared_fenced_or_unfinished_call_stays_in_the_thought(thought):
     assert parts == [("reasoning", thought, True), ("text", "No.", True)]
 
 
+def test_an_unfinished_draft_does_not_swallow_the_real_call():
+    draft = "<tool_call><function=read><parameter=path>or so"
+    call = "<tool_call><function=read><parameter=path>a.py</parameter></function></tool_call>"
+    parts = parse(grammar("qwen_xml", "qwen3"), f"<think>{draft}</think>{call}")
+    assert parts == [("reasoning", draft, True), READ]
+
+
 def test_a_call_drafted_in_the_thought_and_then_made_counts_once():
     other = CALL.replace("a.py", "b.py")
     parts = parse(QWEN, f"<think>{CALL}\nYes.</think>{CALL.replace(':', ': ')}{other}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from herder.core.events import Events, FinishReason
 from herder.core.prompt import Prompt
-from herder.core.request import Request
+from herder.core.request import Request, ToolChoice
 from herder.formats.chat.call_ids import id_maker
 from herder.formats.chat.constraints import Form, form_of
 from herder.formats.chat.model import ChatModel, is_constrained
@@ -28,7 +28,8 @@ class Replies:
             self._grammars[key] = model.grammar(form, key[1], self._kept if skips else ())
         if (grammar := self._grammars[key]) is None:
             return PlainText(choice, events)
-        toolbox = Toolbox(request.tools, request.tool_choice, id_maker(model.id_shape, request, choice))
+        allowed = ToolChoice("none") if form is Form.TEXT else request.tool_choice
+        toolbox = Toolbox(request.tools, allowed, id_maker(model.id_shape, request, choice))
         thinking = model.starts_thinking(request, prompt.text or "")
         return ParsedText(Parser(grammar, toolbox, events, choice, thinking), self._kept_ids)
 

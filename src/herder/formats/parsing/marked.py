@@ -109,6 +109,9 @@ class _Reply:
                 if self.parts.thinking and (syntax.tail or syntax.close) and not (closed or sequel):
                     whole = (yield from cursor.peek()) == END
             read = cursor.unmark()
+            if self.parts.thinking and self.grammar.thought and self.grammar.thought.close in read:
+                # An unfinished draft ran on into the answer.
+                whole = False
             if call.held is not None and whole:
                 call.release()
             elif not call.streaming and not self.over_limit:

@@ -83,7 +83,7 @@ class CallSyntax:
         if self.marker:
             return [(self.open + before, after + self.close)]
         if head:
-            return [(start + head, after) for start in sorted({self.open, self.separator})]
+            return [(start + head, after) for start in sorted({self.open[-1:], self.separator})]
         # Other keys, or a new line, may come before the name.
         return [(before.removeprefix("{"), "")]
 

@@ -87,4 +87,5 @@ def _caller_variables(options: Templating) -> dict[str, Any]:
     effort = options.reasoning_effort
     if effort is None:
         return variables
-    return {"enable_thinking": effort != "none", **variables, "reasoning_effort": effort}
+    switches = dict.fromkeys(("enable_thinking", "thinking"), effort != "none")
+    return {**switches, **variables, "reasoning_effort": effort}

@@ -44,8 +44,9 @@ def _herder_service(model: ServedModel) -> grpc.GenericRpcHandler:
     async def get_capabilities(request: bytes, context: Context) -> bytes:
         return descriptions.capabilities(model).encode()
 
-    methods = {"GetCapabilities": grpc.unary_unary_rpc_method_handler(get_capabilities)}
-    return grpc.method_handlers_generic_handler(herder_service.SERVICE, methods)
+    return grpc.method_handlers_generic_handler(
+        herder_service.SERVICE, {"GetCapabilities": grpc.unary_unary_rpc_method_handler(get_capabilities)}
+    )
 
 
 def _health_service(engine: Stepper) -> grpc.GenericRpcHandler:

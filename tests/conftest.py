@@ -1,5 +1,6 @@
 import asyncio
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.interop.scenarios")
 asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
 
@@ -21,6 +23,23 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"A skip fails in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_data_folder(tmp_path_factory):
+    """Keeps the history of gateways that outlive a test out of the user's own data folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def data_folder(session_data_folder):
+    """Each test, with its subprocesses, has a data folder of its own, which is made only if it is used."""
+    folder = Path(os.environ["XDG_DATA_HOME"], uuid.uuid4().hex)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(folder))
+        yield folder
 
 
 @pytest.fixture(scope="session")
@@ -65,3 +84,19 @@ async def rig():
 @pytest.fixture(params=["grpc", "http"])
 def protocol(request):
     return request.param
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `herder` commands, and kills what is left of them when the test ends."""
+    from tests.cli.commands import Running
+
+    started = []
+
+    def start(*argv, **options):
+        started.append(Running(tmp_path / f"output-{len(started)}.txt", *argv, **options))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.close()

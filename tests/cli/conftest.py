@@ -4,20 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.cli.commands import PATIENCE, Running
-
-
-@pytest.fixture
-def start(tmp_path):
-    started = []
-
-    def start(*argv, **options):
-        started.append(Running(tmp_path / f"output-{len(started)}.txt", *argv, **options))
-        return started[-1]
-
-    yield start
-    for running in started:
-        running.close()
+from tests.cli.commands import PATIENCE
 
 
 class Handler(BaseHTTPRequestHandler):

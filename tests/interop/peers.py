@@ -1,0 +1,80 @@
+"""Starts real vLLM and real SMG, on loopback."""
+
+import contextlib
+import os
+import socket
+import time
+import urllib.request
+
+import pytest
+
+from tests.cli.commands import Running
+
+START_SECONDS = 600
+ON_LOOPBACK_AND_SMALL = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "SMG_VLLM_SERVICER_KV_EVENTS": "0",
+    "SMG_VLLM_SERVICER_WARMUP": "off",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
+VLLM_FLAGS = (
+    *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "16", "--gpu-memory-utilization", "0.1"),
+    *("--kv-cache-memory-bytes", str(2**29), "--host", "127.0.0.1"),
+)
+
+
+def peer(variable):
+    if not os.path.exists(command := os.environ.get(variable, "")):  # noqa: PTH110
+        pytest.fail(f"{variable} must name the peer's command; `make interop` sets it")
+    return command
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until_up(running, answers):
+    deadline = time.monotonic() + START_SECONDS
+    while True:
+        with contextlib.suppress(OSError):
+            return answers().close()
+        assert running.process.poll() is None, running.output[-4000:]
+        assert time.monotonic() < deadline, running.output[-4000:]
+        time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def vllm(folder, model, name, protocol, *flags):
+    """The model is named by a relative path, so that recordings hold no path of the machine."""
+    (folder / name).symlink_to(model)
+    port = free_port()
+    variables = [f"{key}={value}" for key, value in ON_LOOPBACK_AND_SMALL.items()]
+    command = ("env", "-C", str(folder), "-u", "PYTHONDONTWRITEBYTECODE", *variables, peer("HERDER_VLLM"))
+    mode = ["--grpc"] * (protocol == "grpc")
+    running = Running(
+        folder / "vllm.log", "serve", name, *mode, "--port", port, *VLLM_FLAGS, *flags, command=command
+    )
+    with contextlib.closing(running):
+        if protocol == "grpc":
+            wait_until_up(running, lambda: socket.create_connection(("127.0.0.1", port)))
+        else:
+            wait_until_up(running, lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health"))
+        yield f"{protocol}://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def smg(folder, *flags):
+    port = free_port()
+    listening = ("--host", "127.0.0.1", "--port", port, "--prometheus-host", "127.0.0.1")
+    arguments = ("launch", *listening, "--prometheus-port", free_port(), *flags)
+    with contextlib.closing(Running(folder / "smg.log", *arguments, command=[peer("HERDER_SMG")])) as running:
+        wait_until_up(running, lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/readiness"))
+        yield f"http://127.0.0.1:{port}"

@@ -42,7 +42,7 @@ def _count(fields: object, key: str) -> int:
     return token_count(fields.get(key)) if isinstance(fields, dict) else 0
 
 
-def _usage(fields: object) -> Usage:
+def usage_of(fields: object) -> Usage:
     if not isinstance(fields, dict):
         return Usage()
     return Usage(
@@ -90,7 +90,7 @@ class ChunkWatch(DoneWatch):
         if chunk.error or chunk.object == "error":
             self._fail()
         if chunk.usage:
-            self._reported = _usage(chunk.usage)
+            self._reported = usage_of(chunk.usage)
         if not chunk.choices:
             return
         self._chunks += 1
@@ -113,4 +113,4 @@ class OpenAIDialect(Dialect[ExchangeT]):
 
     def read_usage(self, body: bytes) -> Usage:
         reply = decode_reply(body, _REPLY)
-        return _usage(reply and reply.usage)
+        return usage_of(reply and reply.usage)

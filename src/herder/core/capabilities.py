@@ -15,6 +15,12 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     constraints: frozenset[ConstraintKind] = frozenset()
     prompt_logprobs: bool = False
     cache_events: bool = False
+    hosted: bool = False
+    """A provider: it takes its API's own parameters and no engine's, and its models are unrelated."""
+    any_model: bool = False
+    """It cannot list its models, so it is asked for whatever name no other worker has."""
+    counts_tokens: bool = False
+    """Whether it can be asked how long a conversation's prompt is."""
 
 
 class EngineInfo(Struct, frozen=True, kw_only=True):

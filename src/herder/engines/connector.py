@@ -7,6 +7,7 @@ from herder.core.capabilities import EngineInfo
 from herder.core.errors import WorkerError
 from herder.engines.base import Engine
 from herder.engines.http import OpenAiHttp
+from herder.engines.providers import PROVIDERS
 from herder.engines.urls import WorkerUrl
 from herder.engines.vllm_grpc import VllmGrpc
 from herder.net.endpoint import Endpoint
@@ -28,12 +29,18 @@ class Connector:
             await self._tls_context("http/1.1")
 
     async def detect(
-        self, url: WorkerUrl, mode: str | None, runtime: str | None, api_key: str | None
+        self,
+        url: WorkerUrl,
+        mode: str | None,
+        runtime: str | None,
+        api_key: str | None,
+        provider: str | None = None,
     ) -> tuple[Engine, EngineInfo]:
         """Asks each adapter that fits the URL in turn. Raises the first one's error if none answers."""
         errors = []
-        for each in [mode] if (mode := url.connection_mode or mode) else ["http", "grpc"]:
-            engine = await (self._http(url, runtime) if each == "http" else self._grpc(url))
+        mode = "http" if provider else url.connection_mode or mode
+        for each in [mode] if mode else ["http", "grpc"]:
+            engine = await (self._http(url, runtime, provider) if each == "http" else self._grpc(url))
             engine.api_key = api_key
             try:
                 return engine, await engine.describe()
@@ -45,9 +52,11 @@ class Connector:
                 raise
         raise errors[0]
 
-    async def _http(self, url: WorkerUrl, runtime: str | None) -> Engine:
+    async def _http(self, url: WorkerUrl, runtime: str | None, provider: str | None) -> Engine:
         settings = self._settings
         client = HttpClient(await self._endpoint(url, "http/1.1"), settings.upstream_pool_idle_timeout_secs)
+        if provider:
+            return PROVIDERS[provider](client, url)
         return OpenAiHttp(client, url.prefix, settings.health_check_endpoint, runtime or settings.backend)
 
     async def _grpc(self, url: WorkerUrl) -> Engine:

@@ -28,12 +28,17 @@ STATUS_OF_CODE = {
     Code.CANCELLED: 503,
     Code.ABORTED: 503,
 }
-TOO_LONG = re.compile(r"maximum (context|model) length|model's context length", re.IGNORECASE)
+TOO_LONG = re.compile(
+    r"maximum (context|model) length|model's context length|^prompt is too long", re.IGNORECASE
+)
+STATUS_OF_TYPE = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
+"""For error events that name no status."""
 
 
 class _Details(msgspec.Struct):
     code: str | int | None = None
     param: str | None = None
+    type: str | None = None
 
 
 class _ErrorBody(_Details):
@@ -62,7 +67,9 @@ def http_refusal(status: int | None, body: bytes) -> WorkerError:
         parsed = _ErrorBody()
     details = parsed.error if isinstance(parsed.error, _Details) else parsed
     if status is None:
-        status = details.code if isinstance(details.code, int) else 502
+        status = (
+            details.code if isinstance(details.code, int) else STATUS_OF_TYPE.get(details.type or "", 502)
+        )
     code = details.code if isinstance(details.code, str) else None
     error = refusal(status if 400 <= status < 600 else 502, error_message(body), code)
     error.param = details.param

@@ -57,12 +57,17 @@ def describe(
     dialects = OPENAI_DIALECTS if runtime == "vllm" else OPENAI_DIALECTS | {"generate"}
     return EngineInfo(
         models=tuple(dict.fromkeys(model.id for model in (base, *listed) if model.id)),
-        capabilities=Capabilities(dialects=dialects, embeds=True),
+        capabilities=Capabilities(dialects=dialects, embeds=True, counts_tokens=runtime == "vllm"),
         runtime=runtime,
         tokenizer=labels.get("tokenizer_path") or labels.get("model_path") or base.root,
         context_length=base.max_model_len,
         labels=labels,
     )
+
+
+def listed_models(body: bytes) -> tuple[str, ...]:
+    listing = _decode(body, _Models)
+    return tuple(dict.fromkeys(model.id for model in listing.data if model.id)) if listing else ()
 
 
 def label(value: str | float) -> str:

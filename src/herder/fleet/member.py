@@ -14,6 +14,7 @@ from herder.settings.gateway import HealthSettings
 log = logging.getLogger(__name__)
 
 UNNAMED_MODEL = "unknown"
+ANY_MODEL = "*"
 
 
 class Member:
@@ -47,6 +48,8 @@ class Member:
         """The models that clients may ask it for, the base model first, each with the worker's own name."""
         spec, own = self.worker.spec, self.worker.info.models
         given = [name for name in (spec.model_id, *(model.id for model in spec.models)) if name]
+        if (can := self.worker.info.capabilities).hosted:
+            return {name: name for name in given or ((ANY_MODEL,) if can.any_model else own)}
         if not given and not own:
             return {UNNAMED_MODEL: UNNAMED_MODEL} if self.engine else {}
         names = [*given, *own[1:]] if given else own

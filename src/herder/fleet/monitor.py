@@ -41,7 +41,7 @@ class Monitor:
 
     async def run(self, gone: Callable[[], None]) -> None:
         engine = self._member.engine = await self._first_contact()
-        engine.api_key = self._worker.spec.api_key or self._settings.api_key
+        engine.api_key = self._worker.spec.key_under(self._settings)
         self._observer.worker_joined(self._worker)
         health = HealthCheck(self._member, engine, self._settings, self._counters, self._observer, gone)
         try:
@@ -70,9 +70,11 @@ class Monitor:
         pause = FIRST_RETRY_SECS
         while True:
             spec = self._worker.spec
-            key = spec.api_key or self._settings.api_key
+            key, provider = spec.key_under(self._settings), spec.provider_under(self._settings)
             try:
-                detection = self._connector.detect(url, spec.connection_mode, spec.runtime_type, key)
+                detection = self._connector.detect(
+                    url, spec.connection_mode, spec.runtime_type, key, provider
+                )
                 engine, self._worker.info = await within(DESCRIBE_SECS, detection)
                 return engine
             except (WorkerError, SetupError) as error:

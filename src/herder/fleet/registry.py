@@ -77,9 +77,11 @@ class Fleet:
         spec = _normalized(spec)
         if spec.url != member.worker.url:
             raise InvalidRequest("A worker's url cannot change: add the new one and delete this one")
+        if spec.provider_under(self._settings) != member.worker.spec.provider_under(self._settings):
+            raise InvalidRequest("A worker's provider cannot change: delete it and add it again")
         member.worker.spec = spec
         if member.engine:
-            member.engine.api_key = spec.api_key or self._settings.api_key
+            member.engine.api_key = spec.key_under(self._settings)
         member.check_now.set()
         self.changed()
 

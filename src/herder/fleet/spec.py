@@ -4,6 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from herder.engines.providers import PROVIDERS, provider_of
+from herder.engines.urls import parse_worker_url
+from herder.settings.gateway import GatewaySettings
+
 Seconds = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
 
@@ -31,9 +35,22 @@ class WorkerSpec(Struct, kw_only=True):
     worker_type: Literal["regular"] = "regular"
     connection_mode: Literal["http", "grpc"] | None = None
     runtime_type: str | None = None
+    provider: str | None = None
     api_key: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     priority: int = 50
     cost: float = 1.0
     kv_block_size: Count | None = None
     health: HealthSpec = field(default_factory=HealthSpec)
+
+    def provider_under(self, settings: GatewaySettings) -> str | None:
+        return provider_of(parse_worker_url(self.url), self.provider, self.runtime_type, settings.backend)
+
+    def key_under(self, settings: GatewaySettings) -> str | None:
+        """A key from a flag goes only to a provider that was named beside it."""
+        if self.api_key or not self.provider_under(settings):
+            return self.api_key or settings.api_key
+        if parse_worker_url(self.url) not in map(parse_worker_url, settings.worker_urls):
+            return None
+        # With `--backend`, SMG's `--api-key` is the provider's.
+        return settings.provider_api_key or (settings.api_key if settings.backend in PROVIDERS else None)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import count
 
 from herder.core.errors import InvalidRequest, NotFound, SetupError, Unavailable
-from herder.fleet.member import Member
+from herder.fleet.member import ANY_MODEL, Member
 from herder.fleet.registry import Fleet
 from herder.formats.base import ModelFormat
 from herder.pipeline.format_loader import FormatLoader
@@ -32,14 +32,20 @@ class Catalog:
         """Every name that clients may ask for, with the model that it stands for."""
         self._refresh()
         aliases = {alias: model for alias, model in self._aliases.items() if model in self._by_model}
-        return {model: model for model in self._by_model} | aliases
+        return {model: model for model in self._by_model if model != ANY_MODEL} | aliases
+
+    @property
+    def takes_any_name(self) -> bool:
+        return self._pools_of(ANY_MODEL) is not None
 
     def resolve(self, name: str | None) -> str:
         self._refresh()
-        if name in self._by_model:
+        if name in self._by_model and name != ANY_MODEL:
             return name
         if (model := self._aliases.get(name or "")) in self._by_model:
             return model
+        if self.takes_any_name:
+            return self._unlisted(name)
         if not self._by_model:
             raise Unavailable("No worker has come up yet", code="no_models_available", retry_after=1)
         served = ", ".join(list(self._by_model)[:NAMES_SHOWN])
@@ -51,8 +57,22 @@ class Catalog:
             raise InvalidRequest(f"'model' is required, since several are served: {served}", param="model")
         return base_models.pop()
 
+    def _unlisted(self, name: str | None) -> str:
+        if name is None:
+            raise InvalidRequest("'model' is required, since several are served", param="model")
+        # A guess would send the prompt, and perhaps the client's key, to the wrong company.
+        if sum(len(pool.members) for pool in self._by_model[ANY_MODEL]) > 1:
+            message = (
+                f"Several providers might have the model {name[:NAME_LENGTH_SHOWN]!r}. "
+                "Register each with its `models`, or with a key that can list them"
+            )
+            raise NotFound(message, code="model_not_found", param="model")
+        return self._aliases.get(name, name)
+
     async def pools(self, model: str) -> list[Pool]:
         """In the order in which to try them. Each leads as often as it has available workers."""
+        if self._pools_of(model) is None and self.takes_any_name:
+            model = ANY_MODEL
         if self._pools_of(model) == []:
             await self._fleet.wait_until(lambda: self._pools_of(model) != [] or not self._formats.busy)
         pools = self._pools_of(model)

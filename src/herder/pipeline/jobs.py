@@ -21,9 +21,7 @@ def new_job_id() -> str:
 def refuse_relay_only(request: Request) -> None:
     if request.relay_only:
         names = ", ".join(request.relay_only)
-        message = (
-            f"The workers of this model cannot honour {names}; only HTTP workers are passed such parameters"
-        )
+        message = f"The workers of this model cannot honour {names}; only a relayed request keeps those"
         raise Unsupported(message, param=request.relay_only[0])
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 
 from herder.core.call import Call
 from herder.core.errors import Fault, HerderError, Unavailable, Unsupported, WorkerError
@@ -21,6 +20,7 @@ from herder.pipeline.metrics import RequestMetrics
 from herder.pipeline.offload import Offload, prompt_bytes
 from herder.pipeline.relay import Original, Relay
 from herder.pipeline.run import Run
+from herder.pipeline.translate import RelayOrTranslation, Translation
 from herder.routing.query import Query
 from herder.routing.router import Router
 from herder.settings.gateway import GatewaySettings
@@ -61,7 +61,10 @@ class Lanes:
                 for choice in choices:
                     run.usage.add(choice.usage)
 
-        return await self._on_any_pool(request, call, on_tokens, original)
+        def on_text(run: Run) -> Work:
+            return RelayOrTranslation(run, original, events) if original else Translation(run, events)
+
+        return await self._on_any_pool(request, call, on_tokens, on_text)
 
     async def embed(
         self, request: Request, call: Call, original: Original
@@ -74,14 +77,14 @@ class Lanes:
             await self._run_all(run, inputs)
             vectors.extend(each.vector for each in inputs)
 
-        return vectors, await self._on_any_pool(request, call, on_tokens, original)
+        return vectors, await self._on_any_pool(request, call, on_tokens, lambda run: Relay(run, original))
 
     async def _on_any_pool(
         self,
         request: Request,
         call: Call,
         on_tokens: Callable[[Run, ModelFormat], Awaitable[None]],
-        original: Original | None,
+        on_text: Callable[[Run], Work],
     ) -> Usage:
         started = time.monotonic()
         pools = await self._catalog.pools(self._catalog.resolve(request.model))
@@ -89,7 +92,7 @@ class Lanes:
         for pool in pools:
             run = Run(request, call, pool, last_resort=pool is pools[-1])
             try:
-                await (on_tokens(run, pool.format) if pool.format else self._on_text(run, original))
+                await (on_tokens(run, pool.format) if pool.format else self._on_text(run, on_text(run)))
             except BaseException as error:
                 if run.answering or not isinstance(error, HerderError) or not _another_pool_might(error):
                     self._metrics.record(run, started, error)
@@ -103,14 +106,14 @@ class Lanes:
         self._metrics.record(run, started, worst)
         raise worst
 
-    async def _on_text(self, run: Run, original: Original | None) -> None:
-        if original is None:
-            raise Unsupported(f"The workers of the model {run.pool.model!r} do not serve this API")
-        relay = Relay(run, original)
-        await self._offload.run(
-            len(original.body) // HASHING_ADVANTAGE, partial(self._router.study, relay.query)
-        )
-        await self._run_all(run, [relay])
+    async def _on_text(self, run: Run, work: Work) -> None:
+        def prepare() -> None:
+            self._router.study(work.query)
+            # A translation words its body when first asked for an objection.
+            run.pool.objection(work.objection)
+
+        await self._offload.run(prompt_bytes(run.request) // HASHING_ADVANTAGE, prepare)
+        await self._run_all(run, [work])
 
     async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:
         request = run.request
@@ -126,7 +129,10 @@ class Lanes:
                 prepared.append((prompt, query))
             return prepared
 
-        return await self._offload.run(prompt_bytes(request), prepare)
+        prepared = await self._offload.run(prompt_bytes(request), prepare)
+        if repaired := sum(prompt.repaired_calls for prompt, _ in prepared):
+            self._metrics.repairs.add((run.pool.model,), repaired)
+        return prepared
 
     async def _run_all(self, run: Run, works: Sequence[Work]) -> None:
         """Nothing is dispatched unless all can be, and the first failure cancels the rest."""

@@ -51,7 +51,7 @@ class Relay:
 
     async def attempt(self, engine: Engine, lease: Lease) -> None:
         run, original = self._run, self._original
-        name = run.pool.own_names[lease.worker]
+        name = run.name_on(lease.worker)
         body = original.body if name == original.model else patch_body(original.body, {"model": name})
         reply = _Reply(run, original, lease)
         try:

@@ -5,6 +5,8 @@ import time
 from herder.core.call import Call
 from herder.core.events import Usage
 from herder.core.request import Request
+from herder.fleet.member import ANY_MODEL
+from herder.fleet.worker import Worker
 from herder.pipeline.pool import Pool
 
 
@@ -32,6 +34,11 @@ class Run:
         self.answering = False
         """The caller has been given a part of the answer, so no other pool can take over."""
         self.connection_mode = "none"
+
+    def name_on(self, worker: Worker) -> str | None:
+        """What this worker calls the model."""
+        name = self.pool.own_names[worker]
+        return self.request.model if name == ANY_MODEL else name
 
     def saw_output(self) -> None:
         if self.first_output is None:

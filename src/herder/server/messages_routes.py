@@ -19,4 +19,4 @@ async def _count(services: Services, visit: Visit) -> None:
     body = await visit.body()
     size = len(body) // PARSING_ADVANTAGE
     exchange = await services.offload.run(size, lambda: read_exchange(Fields.of_body(body)))
-    visit.json({"input_tokens": await count_prompt_tokens(services, exchange.request, visit.call)})
+    visit.json({"input_tokens": await count_prompt_tokens(services, exchange.request, visit.call, body)})

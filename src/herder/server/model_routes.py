@@ -25,7 +25,7 @@ def _card(name: str) -> dict[str, object]:
 
 
 async def _list_models(services: Services, visit: Visit) -> None:
-    if not (names := services.catalog.names()):
+    if not (names := services.catalog.names()) and not services.catalog.takes_any_name:
         raise Unavailable("No worker has come up yet", code="no_models_available", retry_after=1)
     visit.json({"object": "list", "data": [_card(name) for name in names]})
 

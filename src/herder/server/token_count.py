@@ -3,14 +3,32 @@
 from functools import partial
 
 from herder.core.call import Call
+from herder.core.errors import Unsupported
 from herder.core.request import Request
+from herder.pipeline.counting import ask_length
+from herder.pipeline.jobs import refuse_relay_only
 from herder.pipeline.offload import prompt_bytes
+from herder.pipeline.run import Run
 from herder.server.services import Services
 
 
-async def count_prompt_tokens(services: Services, request: Request, call: Call) -> int:
-    """It passes the gate itself, so the caller must not hold a place."""
+async def count_prompt_tokens(
+    services: Services, request: Request, call: Call, messages_body: bytes | None = None
+) -> int:
+    """It passes the gate itself, so the caller must not hold a place. Workers that can count are asked."""
     async with services.gate.admit(call):
+        request.model = services.catalog.resolve(request.model)
+        pools = await services.catalog.pools(request.model)
+        if not any(pool.format for pool in pools):
+            try:
+                length = await ask_length(Run(request, call, pools[0], last_resort=True), messages_body)
+            except Unsupported:
+                if not services.formats.flagged:
+                    raise
+            else:
+                if length is not None:
+                    return length
+        refuse_relay_only(request)
         return await prompt_length(services, request)
 
 

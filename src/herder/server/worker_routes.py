@@ -90,7 +90,7 @@ async def _fields(visit: Visit) -> dict[str, Any]:
 def _spec(fields: dict[str, Any]) -> WorkerSpec:
     if "runtime" in fields:
         fields.setdefault("runtime_type", fields["runtime"])
-    for key in ("worker_type", "connection_mode", "runtime_type"):
+    for key in ("worker_type", "connection_mode", "runtime_type", "provider"):
         if isinstance(fields.get(key), str):
             fields[key] = fields[key].strip().lower()
     try:

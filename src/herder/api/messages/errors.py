@@ -21,7 +21,9 @@ _TYPES = {
 _TOO_LONG = "prompt is too long"
 """Claude Code compacts its history when an error opens with these words, and reads the figures after them."""
 _LIMIT = re.compile(r"(?:length is|length of|length \(|limit of) ?(\d+)")
-_LENGTH = re.compile(r"(?:prompt has|resulted in|input \() ?(\d+)|(\d+) (?:input tokens|in the messages)")
+_LENGTH = re.compile(
+    r"(?:prompt has|resulted in|input \(|prompt \(length) ?(\d+)|(\d+) (?:input tokens|in the messages)"
+)
 
 
 def error_body(error: HerderError) -> bytes:

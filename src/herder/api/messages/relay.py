@@ -50,13 +50,23 @@ class Counts:
 
     def __init__(self) -> None:
         self._reported: dict[str, Any] = {}
+        self.deltas = 0
+        self.stopped = False
+        """Whether the stop reason came, and with it the final figures."""
 
     def note(self, event: Event) -> None:
+        if event.type == "content_block_delta":
+            self.deltas += 1
+        elif event.delta and event.delta.stop_reason:
+            self.stopped = True
         if usage := (event.message or event).usage:
             self._reported |= {key: value for key, value in usage.items() if value is not None}
 
     def usage(self) -> Usage:
-        return _usage(self._reported)
+        usage = _usage(self._reported)
+        if not self.stopped:
+            usage.completion_tokens = max(usage.completion_tokens, self.deltas)
+        return usage
 
 
 def _usage(fields: dict[str, Any]) -> Usage:
@@ -78,23 +88,18 @@ class MessagesWatch:
     def __init__(self) -> None:
         self.finished = False
         self.failed = False
-        self._stopped = False
-        self._deltas = 0
         self._counts = Counts()
 
     def scan(self, events: bytes) -> bytes:
         # JSON escapes line breaks, so model text cannot imitate this line.
         deltas = events.count(_DELTA_EVENT)
         if events.count(b"\n") == 3 * deltas:
-            self._deltas += deltas
+            self._counts.deltas += deltas
             return events
         return b"".join(event for event, name, data in split_events(events) if self._passes(name, data))
 
     def usage(self) -> Usage:
-        usage = self._counts.usage()
-        if not self._stopped:
-            usage.completion_tokens = max(usage.completion_tokens, self._deltas)
-        return usage
+        return self._counts.usage()
 
     def heartbeat(self) -> bytes:
         return PING
@@ -107,11 +112,7 @@ class MessagesWatch:
         self._counts.note(event)
         if name == b"error" or event.type == "error":
             self.finished = self.failed = True
-        elif event.type == "content_block_delta":
-            self._deltas += 1
-        elif event.type == "message_delta" and event.delta and event.delta.stop_reason:
-            self._stopped = True
         elif event.type == "message_stop":
-            self.finished |= self._stopped
-            return self._stopped
+            self.finished |= self._counts.stopped
+            return self._counts.stopped
         return True

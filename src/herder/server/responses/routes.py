@@ -17,7 +17,7 @@ from herder.server.responses.paging import listing, page_query, query_word
 from herder.server.responses.prompt import read_order, truncated
 from herder.server.responses.resume import Follower
 from herder.server.services import Services
-from herder.server.token_count import prompt_length
+from herder.server.token_count import count_prompt_tokens
 from herder.server.visit import Access, Route, Visit
 from herder.store.records import Page
 
@@ -74,7 +74,7 @@ class _Responses:
         order = await read_order(services, visit)
         async with services.gate.admit(visit.call):
             request = await truncated(services, order.request) if order.truncate else order.request
-            count = await prompt_length(services, request)
+        count = await count_prompt_tokens(services, request, visit.call)
         visit.json({"object": "response.input_tokens", "input_tokens": count})
 
     async def retrieve(self, visit: Visit) -> None:

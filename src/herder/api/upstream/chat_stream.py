@@ -1,0 +1,178 @@
+"""A stream of Chat Completions or Completions chunks, as events."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from herder.api.json_body import decode_reply
+from herder.api.openai_relay import usage_of
+from herder.api.upstream.base import ErrorEvent, StreamReader
+from herder.api.upstream.parts import OpenPart, Parts, new_call
+from herder.core.errors import WorkerError
+from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, TokenLogprob, Usage
+from herder.core.request import Request
+
+_REASONS: Mapping[str, FinishReason] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "function_call"), "tool_calls"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "repetition"), "length"),
+    "content_filter": "content_filter",
+}
+"""Any other reason, such as `abort`, is a failure."""
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _Call(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Delta(Struct):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Token(Struct):
+    token: str = ""
+    logprob: float | None = None
+    bytes: list[int] | None = None
+    top_logprobs: "list[_Token] | None" = None
+
+
+class _Logprobs(Struct):
+    content: list[_Token] | None = None
+
+
+class _Choice(Struct):
+    index: int | None = None
+    delta: _Delta | None = None
+    text: str | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+    matched_stop: Any = None
+    stop_reason: Any = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    error: Any = None
+    object: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+_NO_DELTA = _Delta()
+
+
+class _Progress:
+    __slots__ = ("calls", "chunks", "early", "parts")
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.chunks = 0
+        self.calls: dict[int | None, OpenPart] = {}
+        self.early: dict[int | None, list[_Call]] = {}
+        """The deltas of calls whose names have not come yet."""
+
+
+class ChunkReader(StreamReader):
+    def __init__(self, request: Request, events: Events) -> None:
+        self._request = request
+        self._events = events
+        self._choices = {index: _Progress(Parts(index, events)) for index in range(request.choices)}
+        self._reported: Usage | None = None
+
+    @property
+    def finished(self) -> bool:
+        return all(progress.parts.finished for progress in self._choices.values())
+
+    def usage(self) -> Usage:
+        return self._reported or Usage(completion_tokens=sum(each.chunks for each in self._choices.values()))
+
+    def _read(self, data: bytes) -> None:
+        chunk = decode_reply(data, _CHUNK)
+        if chunk is None:
+            if data.startswith(b"[DONE]"):
+                return
+            raise WorkerError("The worker sent a malformed chunk")
+        if chunk.error or chunk.object == "error":
+            raise ErrorEvent(data)
+        if chunk.usage:
+            self._reported = usage_of(chunk.usage)
+        for choice in chunk.choices or ():
+            progress = self._choices.get(choice.index or 0)
+            if progress is None:
+                raise WorkerError("The worker sent a choice that was not asked for")
+            if not progress.parts.finished:
+                self._read_choice(choice, progress)
+
+    def _read_choice(self, choice: _Choice, progress: _Progress) -> None:
+        delta, reason = choice.delta or _NO_DELTA, choice.finish_reason
+        thought = delta.reasoning_content or delta.reasoning
+        text = delta.content or delta.refusal or choice.text
+        if reason and (reason := reason.lower()) not in _REASONS:
+            raise WorkerError(f"The worker broke off its answer, with the reason {reason[:64]!r}")
+        if thought or text or delta.tool_calls or (choice.logprobs and choice.logprobs.content):
+            progress.chunks += 1
+        elif not reason:
+            return
+        if not self.begun:
+            self._begin()
+        if choice.logprobs and choice.logprobs.content:
+            self._events.logprobs(choice.index or 0, [_logprob(each) for each in choice.logprobs.content])
+        if thought:
+            progress.parts.text(REASONING, thought)
+        if text:
+            progress.parts.text(TEXT, text)
+        for call in delta.tool_calls or ():
+            _read_call(call, progress)
+        if reason:
+            if progress.early and _REASONS[reason] != "length":
+                raise WorkerError("The worker sent a tool call without a name")
+            progress.parts.finish(Finish(_REASONS[reason], self._matched(choice), progress.chunks))
+
+    def _begin(self) -> None:
+        self.begun = True
+        prompts = self._request.prompts
+        for index in self._choices:
+            prompt = prompts[index // self._request.n] if prompts else None
+            self._events.begin(index, PromptEcho(text=prompt if isinstance(prompt, str) else None))
+
+    def _matched(self, choice: _Choice) -> str | int | None:
+        """Engines also name the model's own end token, which is not the caller's."""
+        matched: str | int | None = choice.stop_reason if choice.matched_stop is None else choice.matched_stop
+        asked = (*self._request.decoding.stop, *self._request.sampling.stop_token_ids)
+        return matched if matched in asked else None
+
+
+def _read_call(delta: _Call, progress: _Progress) -> None:
+    key, name = delta.index, delta.function and delta.function.name
+    call, deltas = progress.calls.get(key), [delta]
+    # Some upstreams give every call the same index, or none.
+    if call is None or (name and (delta.id != call.start.call_id if delta.id else key is None)):
+        if not name:
+            progress.early.setdefault(key, []).append(delta)
+            return
+        deltas = [*progress.early.pop(key, ()), delta]
+        call = progress.calls[key] = new_call(next((each.id for each in deltas if each.id), None), name)
+        progress.parts.add(call)
+    for each in deltas:
+        if each.function and (arguments := each.function.arguments):
+            text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+            progress.parts.arguments(call, text)
+
+
+def _logprob(token: _Token) -> TokenLogprob:
+    """The API gives no ids."""
+    piece = bytes(byte & 255 for byte in token.bytes) if token.bytes else token.token.encode(errors="replace")
+    return TokenLogprob(0, piece, token.logprob, tuple(map(_logprob, token.top_logprobs or ())))

@@ -1,0 +1,80 @@
+"""A request's parameters under the names that upstreams know, in groups by who takes them."""
+
+import msgspec
+
+from herder.api.upstream.base import Json, given
+from herder.core.request import Request, Tool
+
+_OBJECT = msgspec.json.Decoder(Json)
+
+
+def openai_parameters(request: Request) -> Json:
+    """Those of OpenAI's that Anthropic lacks."""
+    sampling = request.sampling
+    return given(
+        {
+            "n": request.n if request.n > 1 else None,
+            "frequency_penalty": sampling.frequency_penalty or None,
+            "presence_penalty": sampling.presence_penalty or None,
+            "seed": sampling.seed,
+            "logit_bias": sampling.logit_bias,
+            "logprobs": None if sampling.logprobs is None else True,
+            "top_logprobs": sampling.logprobs or None,
+        }
+    )
+
+
+def engine_parameters(request: Request) -> Json:
+    """Those that only self-hosted engines take."""
+    sampling, decoding, templating = request.sampling, request.decoding, request.templating
+    return given(
+        {
+            "top_k": -1 if sampling.top_k == 0 else sampling.top_k,
+            "min_p": sampling.min_p,
+            "repetition_penalty": sampling.repetition_penalty,
+            "min_tokens": sampling.min_tokens or None,
+            "stop_token_ids": sampling.stop_token_ids or None,
+            "ignore_eos": sampling.ignore_eos or None,
+            "include_stop_str_in_output": decoding.include_stop or None,
+            "no_stop_trim": decoding.include_stop or None,
+            "skip_special_tokens": None if decoding.skip_special_tokens else False,
+            "add_special_tokens": templating.add_special_tokens,
+            "continue_final_message": templating.continue_final_message or None,
+            "add_generation_prompt": None if templating.add_generation_prompt else False,
+            "chat_template_kwargs": templating.variables,
+        }
+    )
+
+
+def untranslatable(request: Request) -> list[str]:
+    """What no upstream is asked for, since only token engines and relayed bodies honour it."""
+    constraint = request.constraint
+    names = list(request.relay_only)
+    if constraint and constraint.kind not in ("json_object", "json_schema"):
+        names.append(constraint.kind)
+    if request.decoding.token_ids:
+        names.append("return_token_ids")
+    if request.sampling.prompt_logprobs is not None:
+        names.append("prompt_logprobs")
+    return names
+
+
+def offered_tools(request: Request) -> list[Tool]:
+    """Few upstreams know allowed sets, so the other tools are left out."""
+    choice = request.tool_choice
+    if choice.names is None or forced_tool(request):
+        return request.tools
+    return [tool for tool in request.tools if tool.name in choice.names]
+
+
+def forced_tool(request: Request) -> str | None:
+    choice = request.tool_choice
+    return choice.names[0] if choice.mode == "required" and choice.names and len(choice.names) == 1 else None
+
+
+def arguments_of(text: str) -> Json | None:
+    """A call's arguments, or None if they are not a JSON object."""
+    try:
+        return _OBJECT.decode(text)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None

@@ -1,0 +1,143 @@
+"""Hosted APIs: OpenAI, those that imitate it, and Anthropic."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from herder.core.call import Call
+from herder.core.capabilities import Capabilities, EngineInfo, Load
+from herder.core.errors import WorkerError
+from herder.engines.base import with_key
+from herder.engines.failures import WorkerErrors, http_refusal
+from herder.engines.http import ABSENT
+from herder.engines.http_reports import OPENAI_DIALECTS, listed_models
+from herder.engines.urls import WorkerUrl
+from herder.net.http1 import HttpClient, ReplySink, WholeReply
+
+RELIST_SECS = 600.0
+ANTHROPIC_VERSION = "2023-06-01"
+DOMAINS = {"openai.com": "openai", "anthropic.com": "anthropic", "x.ai": "openai", "googleapis.com": "openai"}
+GEMINI_HOST = "generativelanguage.googleapis.com"
+VERSION_SEGMENT = re.compile(r"/v\d")
+
+
+class Provider(ABC):
+    """It is never polled for health or load. Failed requests open its breaker."""
+
+    connection_mode = "http"
+    _capabilities: Capabilities
+    _models_path = "/v1/models"
+
+    def __init__(self, client: HttpClient, url: WorkerUrl) -> None:
+        self._client = client
+        self._url = url
+        self._listed: tuple[str | None, float, EngineInfo] | None = None
+        """With which key, when, and what came of it."""
+        self.api_key: str | None = None
+
+    @abstractmethod
+    def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]: ...
+
+    def _address(self, path: str) -> str:
+        return self._url.prefix + path
+
+    async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
+        # A client's key is among the forwarded headers only if the gateway checks none.
+        own_key = call.forwarded.get("authorization", "").rpartition(" ")[2]
+        headers = {"content-type": "application/json", **self._headers(self.api_key or own_key, call.headers)}
+        with WorkerErrors():
+            await self._client.request("POST", self._address(path), sink, headers, body, call.flow)
+
+    async def describe(self) -> EngineInfo:
+        now, known = time.monotonic(), None
+        if self._listed and self._listed[0] == self.api_key:
+            _, when, known = self._listed
+            if now - when < RELIST_SECS:
+                return known
+        try:
+            models = await self._list_models()
+        except WorkerError:
+            if known is None:
+                raise
+            models = known.models
+        capabilities = replace(self._capabilities, any_model=not models)
+        info = EngineInfo(models=models, capabilities=capabilities, runtime="external")
+        self._listed = self.api_key, now, info
+        return info
+
+    async def _list_models(self) -> tuple[str, ...]:
+        reply = WholeReply()
+        with WorkerErrors():
+            await self._client.request(
+                "GET", self._address(self._models_path), reply, self._headers(self.api_key, {})
+            )
+        if reply.status < 300:
+            # Gemini lists its models under a prefix that its users leave out.
+            return tuple(name.removeprefix("models/") for name in listed_models(bytes(reply.content)))
+        if reply.status in (*ABSENT, 403) or (reply.status in (400, 401) and not self.api_key):
+            return ()
+        raise http_refusal(reply.status, bytes(reply.content))
+
+    async def check_health(self) -> None:  # noqa: B027 - there is nothing to ask
+        pass
+
+    async def loads(self) -> Sequence[Load]:
+        return ()
+
+    async def flush_cache(self) -> None:
+        raise WorkerError("A provider's cache cannot be flushed", status=501)
+
+    async def model_info(self) -> bytes:
+        return b"{}"
+
+    async def server_info(self) -> bytes:
+        return b"{}"
+
+    def disconnect(self) -> None:
+        self._client.disconnect()
+
+
+class OpenAiProvider(Provider):
+    _capabilities = Capabilities(dialects=OPENAI_DIALECTS, embeds=True, hosted=True)
+
+    def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
+        return with_key({}, key)
+
+    def _address(self, path: str) -> str:
+        """A base URL that names a version of its own, as Gemini's does, takes no `/v1`."""
+        prefix = self._url.prefix or ("/v1beta/openai" if self._url.host == GEMINI_HOST else "")
+        return prefix + (path.removeprefix("/v1") if VERSION_SEGMENT.search(prefix) else path)
+
+
+class AnthropicProvider(Provider):
+    _capabilities = Capabilities(dialects=frozenset({"messages"}), hosted=True, counts_tokens=True)
+    _models_path = "/v1/models?limit=1000"
+
+    def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
+        headers = {"anthropic-version": client_headers.get("anthropic-version") or ANTHROPIC_VERSION}
+        if betas := [value for name, value in client_headers.items() if name.lower() == "anthropic-beta"]:
+            headers["anthropic-beta"] = ",".join(betas)
+        if not key or key.startswith("sk-ant-oat"):  # An OAuth token is a bearer token.
+            return with_key(headers, key)
+        return headers | {"x-api-key": key}
+
+
+PROVIDERS: Mapping[str, type[Provider]] = {"openai": OpenAiProvider, "anthropic": AnthropicProvider}
+
+
+def provider_of(url: WorkerUrl, named: str | None, runtime: str | None, backend: str | None) -> str | None:
+    """A key of `PROVIDERS`, or None for an engine. What is said of this worker goes before `--backend`."""
+    if url.connection_mode == "grpc":
+        return None
+    if named:
+        return named if named in PROVIDERS else "openai"
+    host = "." + url.host.removesuffix(".")
+    if known := next((name for domain, name in DOMAINS.items() if host.endswith("." + domain)), None):
+        return known
+    general = backend if backend in PROVIDERS else None
+    if runtime == "external":
+        return general or "openai"
+    return general if runtime is None else runtime if runtime in PROVIDERS else None

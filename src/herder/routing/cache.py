@@ -71,7 +71,7 @@ class WorkerCache:
             depth = self._awaited.depth(prompt.keys, prompt.salt, guess // grain) * grain
             depth -= depth % self.block_size
         for rank in self._ranks.values():
-            reported = rank.unbroken_depth(prompt) if unbroken else rank.depth(prompt, guess)
+            reported = rank.unbroken_depth(prompt, guess) if unbroken else rank.depth(prompt, guess)
             if reported > depth:
                 depth = reported
         if self._several_models:

@@ -26,7 +26,7 @@ class Pool:
             one.cached = depth = one.cache.depth(prompt, now, guess)
             depths.append(depth)
             guess = depth or guess
-        # Bisection cannot see a hole, so the worker that looks best is checked block by block.
+        # Bisection cannot see a hole, so the worker that looks best is checked more closely.
         while deepest := max(depths):
             place = depths.index(deepest)
             best = self.candidates[place]

@@ -10,6 +10,7 @@ from herder.routing.keys import ROOT, block_keys, places_of_block
 
 MAX_PLACES = 8
 """How many prompts, and places in each, are tried for blocks whose parent is unknown."""
+HOLE_SAMPLES = 24
 
 
 class ReportedBlocks:
@@ -28,21 +29,21 @@ class ReportedBlocks:
     def depth(self, prompt: Fingerprint, guess: int) -> int:
         """The leading tokens held, by bisection: engines evict a prompt from its end.
 
-        One that does not leaves holes, which make this too high; `unbroken_depth` sees them.
+        One that does not leaves holes, which make this too high; `unbroken_depth` looks for them.
         """
         held = self._holders
         if not held:
             return 0
         size = self.block_size
         keys = prompt.keys if size == prompt.grain else prompt.keys_at(size)
-        if not keys or keys[0] not in held:
-            return 0
         low, high = 1, len(keys)
         guess //= size
         if 0 < guess <= high and keys[guess - 1] in held:
             if guess == high or keys[guess] not in held:
                 return guess * size
             low = guess + 1
+        elif not keys or keys[0] not in held:
+            return 0
         while low < high:
             middle = (low + high) >> 1
             if keys[middle] in held:
@@ -51,11 +52,15 @@ class ReportedBlocks:
                 high = middle
         return low * size
 
-    def unbroken_depth(self, prompt: Fingerprint) -> int:
-        if not self._holders:
+    def unbroken_depth(self, prompt: Fingerprint, guess: int) -> int:
+        """As `depth`, but it ends at the first hole if a sample of the blocks meets any."""
+        if not (depth := self.depth(prompt, guess)):
             return 0
-        held = takewhile(self._holders.__contains__, prompt.keys_at(self.block_size))
-        return len(list(held)) * self.block_size
+        keys, blocks = prompt.keys_at(self.block_size), depth // self.block_size
+        holds = self._holders.__contains__
+        if all(map(holds, keys[: blocks : 1 + blocks // HOLE_SAMPLES])):
+            return depth
+        return len(list(takewhile(holds, keys))) * self.block_size
 
     def apply(self, batch: CacheBatch, prompts: Iterable[Fingerprint]) -> bool:
         """`prompts` were just sent to this worker. Returns False if it restarted or events were lost."""

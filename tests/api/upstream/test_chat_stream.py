@@ -1,0 +1,154 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionChunk
+
+from herder.api.upstream.base import ErrorEvent
+from herder.api.upstream.chat_stream import ChunkReader
+from herder.core.errors import WorkerError
+from herder.core.events import Usage
+from herder.core.request import Decoding, Request
+
+
+class Transcript:
+    """Fails on events that come out of order."""
+
+    def __init__(self):
+        self.parts, self.tokens, self.begun, self.ends, self.opened = [], [], {}, {}, {}
+
+    def begin(self, choice, prompt):
+        assert choice not in self.begun
+        self.begun[choice] = prompt
+
+    def open(self, choice, part):
+        assert choice in self.begun.keys() - self.opened.keys() - self.ends.keys()
+        self.opened[choice] = [part.name or part.kind.value, ""]
+
+    def delta(self, choice, text):
+        assert text
+        self.opened[choice][1] += text
+
+    def logprobs(self, choice, entries):
+        self.tokens += entries
+
+    def close(self, choice, complete=True):
+        self.parts.append((*self.opened.pop(choice), complete))
+
+    def finish(self, choice, finish):
+        assert choice in self.begun.keys() - self.opened.keys() - self.ends.keys()
+        self.ends[choice] = finish
+
+
+def chunk(delta=None, finish=None, index=0, **more):
+    choice = {"index": index, "delta": delta or {}, "finish_reason": finish, **more}
+    return {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice]}
+
+
+def call(index=None, id=None, **function):
+    return chunk({"tool_calls": [{"index": index, "id": id, "function": function}]})
+
+
+def read(*chunks, **fields):
+    transcript = Transcript()
+    reader = ChunkReader(Request(model="m", **fields), transcript)
+    for each in chunks:
+        reader.feed(b": comment\n\ndata: %b\n\n" % json.dumps(each).encode())
+    return reader, transcript
+
+
+@given(st.lists(st.dictionaries(st.text(max_size=3), st.just({})), min_size=1, max_size=3), st.randoms())
+def test_calls_come_out_whole_however_their_deltas_interleave(values, random):
+    texts = [json.dumps(value) for value in values]
+    queues = [
+        [call(at, f"id{at}", name=f"f{at}"), *(call(at, arguments=piece) for piece in text)]
+        for at, text in enumerate(texts)
+    ]
+    queues.append([chunk({"content": piece}) for piece in "abc"])
+    turns = [queue for queue in queues for _ in queue]
+    random.shuffle(turns)
+    chunks = [*(queue.pop(0) for queue in turns), chunk(finish="tool_calls")]
+    for each in chunks:
+        ChatCompletionChunk.model_validate(each)
+
+    _, seen = read(*chunks)
+
+    assert "".join(text for name, text, _ in seen.parts if name == "text") == "abc"
+    calls = sorted(part for part in seen.parts if part[0] != "text")
+    assert calls == [(f"f{at}", text, True) for at, text in enumerate(texts)]
+
+
+def test_a_second_call_streams_as_soon_as_the_first_is_whole():
+    _, seen = read(call(0, "a", name="f", arguments="{}"), call(1, "b", name="g", arguments='{"x'))
+
+    assert (seen.parts, seen.opened) == ([("f", "{}", True)], {0: ["g", '{"x']})
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [call(0, "a", name="f", arguments='{"x":1}'), call(0, "b", name="g", arguments="{}")],
+        [call(name="f", arguments={"x": 1}), call(name="g")],
+        [call(0, "a", arguments='{"x"'), call(0, name="f", arguments=":1}"), call(1, "b", name="g")],
+        [
+            call(0, "a", name="f", arguments='{"x"'),
+            call(0, "a", name="f", arguments=":1}"),
+            call(1, name="g"),
+        ],
+    ],
+    ids=["one index", "no index or id", "late name", "repeated name"],
+)
+def test_the_ways_in_which_upstreams_send_calls(chunks):
+    _, seen = read(*chunks, chunk(finish="stop"))
+
+    assert (seen.parts, seen.ends[0].reason) == ([("f", '{"x":1}', True), ("g", "{}", True)], "tool_calls")
+
+
+@pytest.mark.parametrize("reason", ["length", "tool_calls"])
+def test_a_call_with_unfinished_arguments_is_never_complete(reason):
+    _, seen = read(call(0, "a", name="f", arguments='{"x":'), chunk(finish=reason))
+
+    assert seen.parts == [("f", '{"x":', False)]
+
+
+@pytest.mark.parametrize("thought", ["reasoning", "reasoning_content"])
+@pytest.mark.parametrize(("key", "value"), [("stop_reason", ";"), ("matched_stop", ";"), ("matched_stop", 2)])
+def test_thoughts_logprobs_the_matched_stop_and_usage(thought, key, value):
+    token = {"token": "a", "logprob": float("-inf"), "top_logprobs": [{"token": "b", "logprob": -1}]}
+    usage = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 8}}
+
+    reader, seen = read(
+        chunk({thought: "hm"}),
+        chunk({"content": "a"}, "stop", logprobs={"content": [token]}, **{key: value}),
+        {"choices": [], "usage": usage},
+        decoding=Decoding(stop=(";",)),
+    )
+
+    assert seen.parts == [("reasoning", "hm", True), ("text", "a", True)]
+    assert (seen.tokens[0].piece, seen.tokens[0].alternatives[0].logprob) == (b"a", -1)
+    assert (seen.ends[0].matched, reader.usage()) == (";" if value == ";" else None, Usage(9, 2, 8))
+
+
+def test_a_stream_is_finished_only_when_every_choice_is():
+    reader, seen = read(chunk(finish="stop", text="x", index=1), prompts=["a", "b"])
+
+    assert (reader.finished, seen.parts, seen.begun[1].text) == (False, [("text", "x", True)], "b")
+
+
+def test_an_opening_role_commits_to_nothing():
+    assert not read(chunk({"role": "assistant", "content": ""}))[0].begun
+
+
+@pytest.mark.parametrize(
+    ("bad", "error"),
+    [
+        (chunk(finish="abort"), WorkerError),
+        (chunk({"content": 5}), WorkerError),
+        (chunk({"content": "a"}, index=1), WorkerError),
+        ({"error": {"message": "no"}}, ErrorEvent),
+    ],
+)
+def test_what_is_no_answer_is_a_failure(bad, error):
+    with pytest.raises(error):
+        read(chunk({"content": "a"}), bad)

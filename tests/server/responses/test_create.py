@@ -193,6 +193,7 @@ async def test_truncation_drops_the_oldest_turns(rig):
     counted = await client.post(f"{RESPONSES}/input_tokens", body | {"truncation": "auto"})
 
     assert (refused.status, refused.data["error"]["code"]) == (400, "context_length_exceeded")
+    assert refused.data["error"]["param"] == "input"
     prompt = worker.calls[0].prompt
     kept = [n for n in range(40) if f"question {n}?" in prompt]
     assert kept == list(range(kept[0], 40)) == [n for n in range(40) if f"result {n}." in prompt]

@@ -6,13 +6,13 @@ from msgspec.json import encode
 from herder.api import parameters
 from herder.api.constraints import read_constraint
 from herder.api.fields import Fields, invalid
-from herder.api.limits import MAX_TOP_LOGPROBS
 from herder.api.responses.items import read_items
 from herder.api.responses.shapes import Json, read_metadata, unsupported
 from herder.api.responses.tools import Toolset
 from herder.api.sampling import read_decoding, read_sampling
 from herder.core.request import Constraint, Request, Templating
 
+MAX_TOP_LOGPROBS = 20
 LOGPROBS = "message.output_text.logprobs"
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
@@ -41,7 +41,8 @@ class Order(Struct, kw_only=True):
     background: bool
     truncate: bool
     pack_reasoning: bool
-    max_tool_calls: int | None
+    listed: frozenset[str] = frozenset()
+    """The MCP servers whose tools an earlier item lists."""
     echo: Json
     """The fields of the response object that repeat the request."""
 
@@ -70,13 +71,14 @@ def parse_order(body: bytes) -> Order:
         stream=fields.flag("stream"),
         tools=tools.functions,
         tool_choice=tools.choice,
+        served=tools.served,
         constraint=constraint,
         sampling=sampling,
         decoding=read_decoding(fields, token_ids=False),
         templating=templating,
     )
     truncation = fields.word("truncation", ("auto", "disabled")) or "disabled"
-    max_tool_calls = fields.integer("max_tool_calls", 0)
+    max_tool_calls = tools.served.max_calls = fields.integer("max_tool_calls", 0)
     echo = {
         "background": background,
         "conversation": conversation and {"id": conversation},
@@ -115,7 +117,6 @@ def parse_order(body: bytes) -> Order:
         background=background,
         truncate=truncation == "auto",
         pack_reasoning=ENCRYPTED_REASONING in include,
-        max_tool_calls=max_tool_calls,
         echo=echo,
     )
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from herder.api.fields import Fields, check_depth, invalid, quoted, wrong_type
+from herder.api.fields import Fields, check_depth, check_length, invalid, quoted, wrong_type
 from herder.api.responses.content import read_content, text_part
+from herder.api.responses.served_items import SERVED_KINDS
 from herder.api.responses.shapes import Json, new_id, unpack_reasoning, unsupported
 
+MAX_ITEMS = 65_536
 MAX_ID_LENGTH = 256
 REFERENCE = "item_reference"
 _ROLES = ("user", "assistant", "system", "developer")
@@ -23,6 +25,8 @@ def read_items(fields: Fields, key: str) -> list[Json]:
         return [_user_message(given)]
     if type(given) is not list:
         raise wrong_type(fields.param(key), "a string or an array of items", given)
+    if given:
+        check_length(fields.param(key), given, MAX_ITEMS)
     items, ids = [], set()
     for index, value in enumerate(given):
         item = _user_message(value) if type(value) is str else _read_item(fields.item(key, index, value))
@@ -129,5 +133,6 @@ KINDS: Mapping[str, tuple[str, Callable[[Fields], Json]]] = {
     "function_call_output": ("fco", _read_output),
     "custom_tool_call": ("ctc", _read_custom_call),
     "custom_tool_call_output": ("ctco", _read_output),
+    **SERVED_KINDS,
 }
 """Each kind's id prefix and reader. `transcript.REPLAYS` says what the model sees of it."""

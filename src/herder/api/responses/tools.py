@@ -5,8 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from herder.api.fields import Fields, invalid, quoted, wrong_type
+from herder.api.responses.served_tools import is_served, read_chosen, read_served
 from herder.api.responses.shapes import Json, unsupported
 from herder.core.request import Tool, ToolChoice
+from herder.core.tool_servers import ServedTools
 
 CUSTOM_ARGUMENT = "input"
 
@@ -30,7 +32,10 @@ def flat_name(namespace: str | None, name: str) -> str:
 class Toolset:
     def __init__(self, fields: Fields) -> None:
         self.functions: list[Tool] = []
+        self.served = ServedTools()
         self._targets: dict[str, Target] = {}
+        self._by_own_name: dict[str, list[str]] = {}
+        self._by_namespace: dict[str | None, list[str]] = {}
         self.echo = [self._read_tool(tool, None, "") for tool in fields.children("tools")]
         mode, names, self.choice_echo = self._read_choice(fields)
         self.choice = ToolChoice(mode, names, fields.flag("parallel_tool_calls", True))
@@ -41,12 +46,12 @@ class Toolset:
         return self._targets[meant[0]] if len(meant) == 1 else Target(called)
 
     def _meant(self, name: str) -> list[str]:
-        if name in self._targets:
-            return [name]
-        return [flat for flat, target in self._targets.items() if target.name == name]
+        return [name] if name in self._targets else self._by_own_name.get(name, [])
 
     def _read_tool(self, tool: Fields, namespace: str | None, about: str) -> Json:
         kind = tool.word("type") or "function"
+        if is_served(kind) and not namespace:
+            return read_served(kind, tool, self.served)
         if kind not in ("function", "custom") and (kind != "namespace" or namespace):
             raise unsupported(tool.param("type"), f"tools of type {quoted(kind)} are not served here")
         tool = tool.child("function") or tool  # As in the chat API.
@@ -69,6 +74,8 @@ class Toolset:
         if flat in self._targets:
             raise invalid(tool.param("name"), f"another tool is already named {quoted(flat)}")
         self._targets[flat] = Target(name, namespace, kind == "custom")
+        self._by_own_name.setdefault(name, []).append(flat)
+        self._by_namespace.setdefault(namespace, []).append(flat)
         shown = "\n\n".join(filter(None, (about, description))) or description
         definition = {"name": flat, "description": shown, **signature}
         self.functions.append(Tool({key: value for key, value in definition.items() if value is not None}))
@@ -93,6 +100,9 @@ class Toolset:
         references = [self._read_reference(each) for each in choice.children("tools")]
         echo = {"type": "allowed_tools", "mode": mode, "tools": [echo for _, echo in references]}
         allowed = tuple(dict.fromkeys(name for names, _ in references for name in names))
+        if self.served.chosen:
+            self.served.choice_lasts = True
+            return mode, allowed, echo
         if not allowed and mode == "required":
             raise invalid("tool_choice.tools", "a tool call is required, but no tool is allowed")
         return (mode, allowed, echo) if allowed else ("none", None, echo)
@@ -100,12 +110,14 @@ class Toolset:
     def _read_reference(self, reference: Fields) -> tuple[list[str], Json]:
         """The functions that it stands for, and its echo."""
         kind = reference.word("type") or "function"
+        if is_served(kind):
+            return [], read_chosen(kind, reference, self.served)
         if kind not in ("function", "custom", "namespace"):
             raise unsupported(reference.param("type"), f"tools of type {quoted(kind)} are not served here")
         reference = reference.child("function") or reference
         echo = {"type": kind, "name": (name := reference.required("name", str))}
         if kind == "namespace":
-            names = [flat for flat, target in self._targets.items() if target.namespace == name]
+            names = self._by_namespace.get(name, [])
         else:
             if namespace := reference.optional("namespace", str):
                 echo["namespace"] = namespace

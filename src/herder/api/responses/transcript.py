@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 
 from herder.api.responses.content import as_parts
+from herder.api.responses.served_items import SERVED_KINDS, ServedHistory
 from herder.api.responses.shapes import Json
 from herder.api.responses.tools import CUSTOM_ARGUMENT, flat_name
+from herder.api.tool_history import unfold
 from herder.core.request import Message, Part, Reasoning, Text, ToolCall
 
 
@@ -16,6 +18,7 @@ class Transcript:
     def __init__(self, items: Sequence[Json]) -> None:
         self.messages: list[Message] = []
         self.answered = {item["call_id"] for item in items if "output" in item and "call_id" in item}
+        self.served = ServedHistory(items)
         self._names: dict[str, str] = {}
 
     def say(self, *parts: Part) -> None:
@@ -38,7 +41,7 @@ def as_messages(instructions: str | None, items: Sequence[Json]) -> list[Message
         transcript.messages.append(Message("system", [Text(instructions)]))
     for item in items:
         REPLAYS[item["type"]](transcript, item)
-    return transcript.messages
+    return unfold(transcript.messages)
 
 
 def _message(transcript: Transcript, item: Json) -> None:
@@ -66,6 +69,11 @@ def _output(transcript: Transcript, item: Json) -> None:
     transcript.result(item["call_id"], as_parts(item["output"]))
 
 
+def _served(transcript: Transcript, item: Json) -> None:
+    if parts := transcript.served.parts(item):
+        transcript.say(*parts)
+
+
 REPLAYS: Mapping[str, Callable[[Transcript, Json], None]] = {
     "message": _message,
     "reasoning": _reasoning,
@@ -73,4 +81,5 @@ REPLAYS: Mapping[str, Callable[[Transcript, Json], None]] = {
     "function_call_output": _output,
     "custom_tool_call": _call,
     "custom_tool_call_output": _output,
+    **dict.fromkeys(SERVED_KINDS, _served),
 }

@@ -27,10 +27,11 @@ def without(messages: Sequence[Message], dropped: Sequence[range]) -> list[Messa
 
 def _safe_cuts(messages: Sequence[Message]) -> list[int]:
     """The messages before which every call has had the output that it will get."""
+    called = {part.id for message in messages for part in message.parts if isinstance(part, ToolCall)}
     cuts, awaited = [], set[str | None]()
     for at in reversed(range(len(messages))):
         message = messages[at]
-        if message.role == "tool":
+        if message.tool_call_id in called:
             awaited.add(message.tool_call_id)
         awaited.difference_update(part.id for part in message.parts if isinstance(part, ToolCall))
         if not awaited:

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
+from functools import partial
 
 from herder.api.responses.body import Order
+from herder.api.responses.served_writer import ServedWriter
 from herder.api.responses.shapes import Json
 from herder.api.responses.writer import ResponseWriter
 from herder.core.call import Call
@@ -54,6 +56,8 @@ class Generation:
                 await self._end(writer.failed(call.usage, reason) if reason else writer.cancelled(call.usage))
             raise
         except Exception as cause:
+            if isinstance(cause, HerderError) and cause.param == "messages":
+                cause.param = "input"
             with contextlib.suppress(Exception):
                 await (self._end(self._failure(cause)) if writer.events.count else self._forget())
             raise
@@ -73,10 +77,10 @@ class Generation:
                 await asyncio.sleep(error.retry_after or 1)
 
     async def _generate(self) -> Usage:
-        request = self._order.request
-        if self._order.truncate:
-            request = await truncated(self._services, request)
-        return await self._services.lanes.generate(request, self.call, self.writer)
+        order, writer = self._order, self.writer
+        fit = partial(truncated, self._services) if order.truncate else None
+        served = ServedWriter(writer, order.listed)
+        return await self._services.tools.generate(order.request, self.call, writer, served, fit)
 
     async def _end(self, response: Json) -> None:
         self.ending = True

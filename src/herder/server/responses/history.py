@@ -14,6 +14,8 @@ from herder.server.inference_routes import PARSING_ADVANTAGE
 from herder.server.services import Services
 from herder.store.records import Item, State, missing
 
+ITEM_BYTES = 16
+"""Encoding an item takes about as long as tokenizing this much."""
 ORPHANED = {"code": "server_error", "message": "The gateway stopped before this response was finished"}
 
 
@@ -59,8 +61,9 @@ class History:
 
     async def start(self, order: Order, response: Json) -> None:
         body = msgspec.json.encode(response | {"status": "in_progress"})
+        items = await self._offload.run(ITEM_BYTES * len(order.items), partial(stored_items, order.items))
         await self._store.create_response(
-            self._call, response["id"], body, stored_items(order.items), parent_id=order.previous_response_id
+            self._call, response["id"], body, items, parent_id=order.previous_response_id
         )
 
     async def finish(self, response: Json, events: Sequence[bytes] = ()) -> bool:

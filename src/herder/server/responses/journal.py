@@ -27,6 +27,7 @@ class Journal:
         self._tail_bytes = 0
         self._grew = asyncio.Event()
         self._closed = False
+        self.packed_bytes = 0
 
     def write(self, events: bytes) -> None:
         if self._tail_bytes >= BLOCK_BYTES:
@@ -56,5 +57,6 @@ class Journal:
 
     def _seal(self) -> None:
         self._blocks.append(zlib.compress(b"".join(self._tail), 1))
+        self.packed_bytes += len(self._blocks[-1])
         self._starts.append(self._starts[-1] + len(self._tail))
         self._tail, self._tail_bytes = [], 0

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from herder.api.fields import invalid
 from herder.api.responses.body import Order, parse_order
+from herder.api.responses.served_items import ServedHistory
 from herder.api.responses.transcript import as_messages
 from herder.api.responses.truncation import expendable, without
 from herder.core.errors import HerderError
@@ -30,6 +31,8 @@ async def read_order(services: Services, visit: Visit) -> Order:
     items = await History(services, visit.call).before(order) + order.items
     size = len(body) // PARSING_ADVANTAGE + MESSAGE_BYTES * len(items)
     request.messages = await services.offload.run(size, partial(as_messages, order.instructions, items))
+    served = ServedHistory(items)
+    order.listed, order.tools.served.approved = frozenset(served.listed), served.approved()
     if not request.messages:
         raise invalid("input", "there is nothing for the model to answer", "empty_array")
     return order

@@ -12,6 +12,8 @@ from herder.server.services import Services
 from herder.server.visit import Visit
 
 POLL_SECS = 0.5
+HEARTBEAT_ROOM = 2**20
+"""A journal of this size takes no more heartbeats, each of which holds the whole response."""
 
 
 class Follower:
@@ -32,8 +34,16 @@ class Follower:
         self._ready.set()
 
     async def follow(self, run: BackgroundRun) -> None:
-        self._visit.reply.write(b"")
-        self._visit.reply.keep_open(self._services.settings.sse_keepalive_secs, run.generation.heartbeat)
+        reply, generation = self._visit.reply, run.generation
+
+        def heartbeat() -> None:
+            if run.journal.packed_bytes < HEARTBEAT_ROOM and self._next <= generation.writer.events.count:
+                generation.heartbeat()
+            elif not generation.ending:
+                self._repeat(generation.writer.snapshot())
+
+        reply.write(b"")
+        reply.keep_open(self._services.settings.sse_keepalive_secs, heartbeat)
         while events := await run.journal.read(self._next):
             await self._send(events)
 
@@ -65,9 +75,8 @@ class Follower:
             reply.write(event("error", self._next, {"error": failure}))
 
         def heartbeat() -> None:
-            # It repeats the last number, since the next belongs to an event that is yet to be stored.
             if is_running(response):
-                reply.write(state_event(running, self._next - 1))
+                self._repeat(running)
 
         self._visit.fail_stream = fail
         await self._announce(running)
@@ -76,6 +85,10 @@ class Follower:
             await asyncio.sleep(POLL_SECS)
             response = await History(self._services, self._visit.call).response(running["id"])
         return response
+
+    def _repeat(self, running: Json) -> None:
+        """A heartbeat outside the journal. It repeats the last number, since the next is another event's."""
+        self._visit.reply.write(state_event(running, self._next - 1))
 
     async def _announce(self, response: Json) -> None:
         fresh: Json = response | {"status": "queued", "error": None, "output": []}

@@ -73,7 +73,8 @@ class _Responses:
         services = self._services
         order = await read_order(services, visit)
         async with services.gate.admit(visit.call):
-            request = await truncated(services, order.request) if order.truncate else order.request
+            request = await services.tools.first_turn(order.request, visit.call)
+            request = await truncated(services, request) if order.truncate else request
         count = await count_prompt_tokens(services, request, visit.call)
         visit.json({"object": "response.input_tokens", "input_tokens": count})
 

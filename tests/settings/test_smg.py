@@ -71,6 +71,7 @@ def test_a_typical_script_keeps_its_meaning():
         policy="power_of_two",
         model_path="m",
         model_alias=("x=m", "y=m"),
+        history_backend="none",
         prometheus_duration_buckets=(0.1, 1.0),
     )
     assert (settings.host, warnings) == ("127.0.0.1", [])

@@ -10,13 +10,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from aiohttp import web
 
 from herder.core.call import Call
-from herder.core.errors import HerderError, NotFound
+from herder.core.errors import HerderError, NotFound, internal_error
 from herder.core.metrics import Metrics
 from herder.server.bodies import Bodies
 from herder.server.keys import Keys
 from herder.server.reply import Reply
 from herder.server.visit import Access, Route, Visit
 from herder.settings.gateway import GatewaySettings
+from herder.store.context import ContextHeaders
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Front:
     def __init__(self, settings: GatewaySettings, metrics: Metrics) -> None:
         self._settings = settings
         self._keys = Keys(settings)
+        self._context = ContextHeaders(settings.storage_context_headers)
         self._bodies = Bodies(settings)
         self._forwarded = FORWARDED if self._keys.checked else FORWARDED | {"authorization"}
         self._open = 0
@@ -99,9 +101,16 @@ class Front:
             name = name.lower()
             if name in self._forwarded or name.startswith("x-request-id-"):
                 forwarded[name] = headers[name]
+        if not self._keys.checked and (key := headers.get("x-api-key")):
+            forwarded["authorization"] = f"Bearer {key.strip()}"
         deadline = now + self._settings.request_timeout_secs
         return Call(
-            id=request_id, endpoint=route.endpoint, deadline=deadline, headers=headers, forwarded=forwarded
+            id=request_id,
+            endpoint=route.endpoint,
+            deadline=deadline,
+            headers=headers,
+            forwarded=forwarded,
+            storage_context=self._context.read(headers),
         )
 
 
@@ -111,7 +120,7 @@ def _fail(visit: Visit, route: Route, cause: Exception) -> str:
     else:
         if visit.http.transport is not None:
             log.error("Request %s failed", visit.call.id, exc_info=cause)
-        error = HerderError(f"The gateway failed; its log has the details under {visit.call.id}")
+        error = internal_error(visit.call.id)
     if not visit.reply.status:
         visit.reply.send_error(error, route.error_body(error))
     elif visit.reply.streaming and visit.fail_stream:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from herder.settings.mcp import McpSettings
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import setting
 from herder.settings.storage import StorageSettings
@@ -21,6 +22,9 @@ class ListenSettings:
     prometheus_port: int = setting(29000, "Port that serves /metrics.", minimum=0, maximum=65535)
     prometheus_duration_buckets: tuple[float, ...] = setting((), "Histogram buckets, in seconds.")
     api_key: str | None = setting(None, "Required of clients, and sent to workers with no key of their own.")
+    tenant_api_key: tuple[str, ...] = setting(
+        (), "TENANT:KEY: a further client key, with stored history of its own and no admin routes."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,9 +32,10 @@ class FleetSettings:
     """Workers"""
 
     worker_urls: tuple[str, ...] = setting((), "http(s)://, grpc(s)://, or host:port to try both.")
-    backend: Literal["sglang", "vllm", "tokenspeed"] | None = setting(
-        None, "The engine behind HTTP workers that do not name theirs."
+    backend: Literal["sglang", "vllm", "tokenspeed", "openai", "anthropic"] | None = setting(
+        None, "The engine or provider behind HTTP workers that do not name theirs."
     )
+    provider_api_key: str | None = setting(None, "Sent to the providers among `--worker-urls`.")
     model_alias: tuple[str, ...] = setting((), "ALIAS=MODEL: a further name for a served model.")
     worker_startup_timeout_secs: float = setting(
         1800, "A worker that has not answered by then is shown as failed, and still probed.", minimum=0
@@ -94,7 +99,7 @@ class ModelSettings(ParserSettings):
     chat_template: str | None = setting(None, "A Jinja file to use in place of the model's template.")
     disable_tokenizer_autoload: bool = setting(False, "Load no tokenizer that a flag does not name.")
     tokenizer_cache_l1_max_memory: int = setting(
-        50 * 2**20, "Bytes for the ids of recently seen prompt segments; 0 turns the cache off.", minimum=0
+        32 * 2**20, "Bytes for the ids of recently seen prompt segments; 0 turns the cache off.", minimum=0
     )
 
 
@@ -162,6 +167,7 @@ class GatewaySettings(
     RequestSettings,
     RetrySettings,
     StorageSettings,
+    McpSettings,
     LogSettings,
 ):
     pass

@@ -62,12 +62,10 @@ _IGNORED = (
         """--discovery-check-interval-secs= --service-discovery-port= --service-discovery-namespace=
         --kv-connector-annotation= --kv-engine-id-annotation=""",
     ),
+    ("--max-concurrent-requests bounds background responses too", "--max-background-responses="),
     (
-        "it tunes stored responses, which Herder lacks",
-        """--max-background-responses= --history-memory-max-responses= --history-memory-max-items=
-        --history-memory-retention-secs= --oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=
-        --postgres-pool-max= --postgres-op-timeout-secs= --redis-pool-max= --redis-retention-days=
-        --redis-op-timeout-secs=""",
+        "it tunes the Oracle backend, which Herder lacks",
+        "--oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=",
     ),
     ("it tunes the RL routes, which Herder lacks", "--rl-control-timeout-secs= --rl-fanout-concurrency="),
     ("it tunes priority classes, which Herder lacks", "--priority-scheduler-tenant-metric-top-n="),
@@ -99,13 +97,12 @@ _REFUSED = (
         --mm-allow-private-media-hosts""",
     ),
     ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
-    ("Herder has no MCP client", "--mcp-config-path="),
     (
-        "Herder stores no responses or conversations",
-        """--history-backend=memory|none --schema-config= --storage-context-headers... --postgres-db-url=
-        --redis-url= --oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=
+        "Herder does not store history in Oracle; use --history-backend postgres, redis or sqlite",
+        """--oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=
         --oracle-password= --oracle-external-auth""",
     ),
+    ("Herder makes and migrates its own tables, whose names are fixed", "--schema-config="),
     ("Herder does not run WebAssembly modules", "--enable-wasm --storage-hook-wasm-path="),
     ("Herder has no RL routes; call the workers directly", "--enable-rl"),
     ("Herder does not serve TLS; end it in a proxy in front", "--tls-cert-path= --tls-key-path="),
@@ -115,10 +112,10 @@ _REFUSED = (
         "--header-read-timeout-secs=0|30",
     ),
     (
-        "Herder has no tenants; --api-key sets one key for all clients",
-        """--tenant-api-key= --trust-tenant-header --tenant-header-name=x-smg-tenant-id
-        --tenant-rate-limit-enabled --tenant-rate-limit-config=""",
+        "Herder knows a tenant only by its key; use --tenant-api-key",
+        "--trust-tenant-header --tenant-header-name=x-smg-tenant-id",
     ),
+    ("Herder has no limits per tenant", "--tenant-rate-limit-enabled --tenant-rate-limit-config="),
     (
         "Herder has no priority classes; --max-concurrent-requests admits requests in order",
         """--priority-scheduler-enabled --priority-scheduler-config=

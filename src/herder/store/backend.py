@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from herder.core.errors import InvalidRequest, NotFound
+from herder.core.errors import InvalidRequest, NotFound, SetupError
 from herder.store.records import Conversation, Item, Page, StoredResponse, Turn, missing
 
 
@@ -75,9 +75,9 @@ class Backend(Protocol):
     async def delete_item(self, key: Key, item_id: str) -> bool: ...
 
     async def sweep(self, age_secs: float, batch: int) -> bool:
-        """Removes about `batch` records of chains and conversations last written longer ago than this.
+        """Removes about `batch` records that are older than this, and returns whether there may be more.
 
-        Returns whether there may be more.
+        A response stays while it runs or another continues it. A conversation goes whole, by its last write.
         """
 
 
@@ -92,3 +92,10 @@ def no_parent(id: str) -> NotFound:
 def repeated_item(id: str) -> InvalidRequest:
     message = f"The conversation already has an item with id {id[:200]!r}"
     return InvalidRequest(message, code="item_already_in_conversation", param="items")
+
+
+def newer_schema(found: int, known: int) -> SetupError:
+    return SetupError(
+        f"the stored history has schema version {found}, and this Herder knows only up to {known}; "
+        "upgrade Herder, or give it another database"
+    )

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from herder.core.call import Call
-from herder.core.errors import InvalidRequest, NotFound
+from herder.core.errors import NotFound
 from herder.store.backend import Backend, Draft, Key, no_parent, repeated_item
 from herder.store.link import Link
 from herder.store.records import Conversation, Item, Page, StoredResponse, Turn, missing
 from herder.store.upkeep import LEASE_SECS, Upkeep
-
-LONGEST_ITEM_ID = 256
 
 
 class Store:
@@ -45,9 +43,8 @@ class Store:
     async def create_response(
         self, call: Call, id: str, body: bytes, input: Sequence[Item], *, parent_id: str | None = None
     ) -> None:
-        """Saves a running response with its own input only. Follow it with `finish_` or `abandon_response`."""
+        """Saves a running response with its own input only. It must then be finished or abandoned."""
         if self.enabled:
-            _check_lengths(input)
             key, draft = Key(call.tenant, id), Draft(parent_id, body, input, call.storage_context)
             await self._link.run(lambda db: db.create_response(key, draft, self._upkeep.lease_secs))
             self._upkeep.hold(key)
@@ -141,13 +138,7 @@ class Store:
             raise missing("Item", item_id)
 
 
-def _check_lengths(items: Sequence[Item]) -> None:
-    if any(len(item.id) > LONGEST_ITEM_ID for item in items):
-        raise InvalidRequest(f"An item's id may have at most {LONGEST_ITEM_ID} characters")
-
-
 def _check_distinct(items: Sequence[Item]) -> None:
-    _check_lengths(items)
     seen: set[str] = set()
     for item in items:
         if item.id in seen:

@@ -1,7 +1,6 @@
 """The way to a backend: opened when first needed, every call bounded in time, outages worded once."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -15,6 +14,7 @@ T = TypeVar("T")
 Operation = Callable[[Backend], Awaitable[T]]
 
 START_WAIT_SECS = 0.5
+LONGEST_OPENING_SECS = 120.0
 
 
 class Link:
@@ -23,17 +23,17 @@ class Link:
         self.timeout_secs = timeout_secs
         self._opening: asyncio.Task[Exception | None] | None = None
         self._open = False
-        self._down = False
+        self._causes: set[str] = set()
+        """Those of the present outage, each logged once."""
 
     async def start(self) -> None:
         """Waits briefly for the database, so that one which can never be used stops the start."""
         assert self._backend is not None
         opening = self._begin_opening(self._backend)
         await asyncio.wait([opening], timeout=START_WAIT_SECS)
-        if opening.done() and (error := opening.result()):
-            if isinstance(error, SetupError):
-                raise error
-            self._note_outage(self._backend, error)
+        if opening.done() and isinstance(error := opening.result(), SetupError):
+            raise error
+        opening.add_done_callback(self._report_opening)
 
     async def run(self, operation: Operation[T]) -> T:
         if (backend := self._backend) is None:
@@ -48,8 +48,8 @@ class Link:
             self._note_outage(backend, error)
             message = "Stored history is unavailable; try again, or send a request that stores nothing"
             raise Unavailable(message, code="storage_unavailable", retry_after=1) from None
-        if self._down:
-            self._down = False
+        if self._causes:
+            self._causes.clear()
             log.info("Stored history is available again")
         return result
 
@@ -58,16 +58,19 @@ class Link:
             return
         self._opening.cancel()
         await asyncio.wait([self._opening], timeout=self.timeout_secs)
-        with contextlib.suppress(TimeoutError):
+        try:
             async with asyncio.timeout(self.timeout_secs):
                 await self._backend.close()
+        except Exception as error:
+            self._note_outage(self._backend, error)
 
     def _begin_opening(self, backend: Backend) -> asyncio.Task[Exception | None]:
         """Callers share one attempt, which outlives their deadlines, as a long migration must."""
 
         async def attempt() -> Exception | None:
             try:
-                await backend.open()
+                async with asyncio.timeout(LONGEST_OPENING_SECS):
+                    await backend.open()
             except Exception as error:
                 return error
             self._open = True
@@ -77,6 +80,10 @@ class Link:
             self._opening = asyncio.create_task(attempt())
         return self._opening
 
+    def _report_opening(self, opening: asyncio.Task[Exception | None]) -> None:
+        if self._backend is not None and not opening.cancelled() and (error := opening.result()):
+            self._note_outage(self._backend, error)
+
     def _note_outage(self, backend: Backend, error: Exception) -> None:
         """Raises the error again unless it is an outage."""
         if isinstance(error, TimeoutError):
@@ -85,6 +92,6 @@ class Link:
             cause = str(error) if isinstance(error, SetupError) else backend.outage(error)
         if cause is None:
             raise error
-        if not self._down:
-            self._down = True
+        if cause not in self._causes:
+            self._causes.add(cause)
             log.warning("Stored history is unavailable (%s); requests that store nothing are served", cause)

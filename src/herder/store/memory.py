@@ -2,31 +2,27 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from herder.core.errors import InvalidRequest
 from herder.store.backend import Draft, Key, no_conversation, no_parent, repeated_item
 from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn
 
-_T = TypeVar("_T")
-
 
 @dataclass(slots=True)
 class _Response:
     draft: Draft
-    root: Key
     body: bytes
+    created_at: float
     lease_until: float | None
+    children: int = 0
     output: Sequence[Item] = ()
     events: Sequence[bytes] = ()
 
-
-@dataclass(slots=True)
-class _Chain:
-    written_at: float = 0
-    responses: dict[Key, None] = field(default_factory=dict)
+    @property
+    def state(self) -> State:
+        return State.of(None if self.lease_until is None else self.lease_until - time.monotonic())
 
 
 @dataclass(slots=True)
@@ -38,13 +34,14 @@ class _Conversation:
 
 
 class MemoryBackend:
-    """Past a bound, the chain or conversation that was written longest ago goes; none is left shorter."""
+    """Past a bound, what has been idle longest goes first, so a chain that is in use stays whole."""
 
     def __init__(self, max_responses: int, max_items: int) -> None:
         self._max_responses = max_responses
         self._max_items = max_items
         self._responses: dict[Key, _Response] = {}
-        self._chains: OrderedDict[Key, _Chain] = OrderedDict()
+        self._leaves: OrderedDict[Key, _Response] = OrderedDict()
+        """The responses that none continues, in the order in which they go."""
         self._conversations: OrderedDict[Key, _Conversation] = OrderedDict()
         self._item_count = 0
         self._copies: dict[Key, dict[str, Item]] = {}
@@ -60,19 +57,17 @@ class MemoryBackend:
         pass
 
     async def create_response(self, key: Key, draft: Draft, lease_secs: float) -> None:
-        root = key
         if draft.parent_id is not None:
-            if (parent := self._responses.get(Key(key.tenant, draft.parent_id))) is None:
+            parent_key = Key(key.tenant, draft.parent_id)
+            if (parent := self._responses.get(parent_key)) is None:
                 raise no_parent(draft.parent_id)
-            root = parent.root
-        self._responses[key] = _Response(draft, root, draft.body, time.monotonic() + lease_secs)
+            parent.children += 1
+            self._leaves.pop(parent_key, None)
+        now = time.monotonic()
+        self._responses[key] = self._leaves[key] = _Response(draft, draft.body, now, now + lease_secs)
         self._index(key, draft.input)
-        chain = self._chains.setdefault(root, _Chain())
-        chain.responses[key] = None
-        chain.written_at = time.monotonic()
-        self._chains.move_to_end(root)
-        if len(self._responses) > self._max_responses:
-            self._drop_response(next(iter(_oldest(self._chains).responses)))
+        while len(self._responses) > self._max_responses and (evicted := self._evictable()):
+            self._drop_response(evicted, idle=True)
 
     async def renew(self, keys: Sequence[Key], lease_secs: float) -> None:
         for key in keys:
@@ -93,11 +88,10 @@ class MemoryBackend:
     async def get_response(self, key: Key) -> StoredResponse | None:
         if (response := self._responses.get(key)) is None:
             return None
-        until = response.lease_until
         return StoredResponse(
             id=key.id,
             parent_id=response.draft.parent_id,
-            state=State.of(None if until is None else until - time.monotonic()),
+            state=response.state,
             body=response.body,
             input=list(response.draft.input),
             output=list(response.output),
@@ -109,7 +103,7 @@ class MemoryBackend:
 
     async def delete_response(self, key: Key) -> bool:
         if found := key in self._responses:
-            self._drop_response(key)
+            self._drop_response(key, idle=False)
         return found
 
     async def chain(self, key: Key) -> Sequence[Turn]:
@@ -172,9 +166,11 @@ class MemoryBackend:
     async def sweep(self, age_secs: float, batch: int) -> bool:
         cutoff = time.monotonic() - age_secs
         for _ in range(batch):
-            if self._chains and (chain := _oldest(self._chains)).written_at < cutoff:
-                self._drop_response(next(reversed(chain.responses)))
-            elif self._conversations and _oldest(self._conversations).written_at < cutoff:
+            leaf = next(_ended(self._leaves), None)
+            conversation = next(iter(self._conversations.values()), None)
+            if leaf and self._responses[leaf].created_at < cutoff:
+                self._drop_response(leaf, idle=True)
+            elif conversation and conversation.written_at < cutoff:
                 self._drop_conversation(next(iter(self._conversations)))
             else:
                 return False
@@ -196,13 +192,21 @@ class MemoryBackend:
             limit = f"{self._max_items} items (--history-memory-max-items)"
             raise InvalidRequest(f"A conversation on this gateway holds at most {limit}", param="items")
 
-    def _drop_response(self, key: Key) -> None:
+    def _evictable(self) -> Key | None:
+        """If every chain is in use, one loses its start. Running responses are bounded by admission."""
+        return next(_ended(self._leaves), None) or next(_ended(self._responses), None)
+
+    def _drop_response(self, key: Key, *, idle: bool) -> None:
+        """The parent of an idle response is older still, and so is the next to go."""
         response = self._responses.pop(key)
+        self._leaves.pop(key, None)
         self._unindex(key, [*response.draft.input, *response.output])
-        members = self._chains[response.root].responses
-        del members[key]
-        if not members:
-            del self._chains[response.root]
+        parent_key = Key(key.tenant, response.draft.parent_id or "")
+        if parent := self._responses.get(parent_key):
+            parent.children -= 1
+            if not parent.children:
+                self._leaves[parent_key] = parent
+                self._leaves.move_to_end(parent_key, last=not idle)
 
     def _drop_conversation(self, key: Key) -> None:
         items = self._conversation(key).items
@@ -221,5 +225,5 @@ class MemoryBackend:
                 del self._copies[key]
 
 
-def _oldest(records: OrderedDict[Key, _T]) -> _T:
-    return next(iter(records.values()))
+def _ended(responses: Mapping[Key, _Response]) -> Iterator[Key]:
+    return (key for key, response in responses.items() if response.state is not State.RUNNING)

@@ -1,0 +1,1 @@
+"""History in SQLite or PostgreSQL, with one set of statements."""

@@ -27,8 +27,8 @@ run(sys.argv[1], settings, lambda url: print(url, flush=True))
 
 
 @contextmanager
-def worker_process(folder, shutdown_timeout):
-    command = [sys.executable, "-c", PROGRAM, str(folder), str(shutdown_timeout)]
+def worker_process(folder, shutdown_timeout, prelude=""):
+    command = [sys.executable, "-c", prelude + PROGRAM, str(folder), str(shutdown_timeout)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = process.stdout.readline().strip()
@@ -82,3 +82,17 @@ def test_engine_and_gateway_flags_can_share_a_command():
         {each.name for each in dataclasses.fields(kind)} for kind in (EngineSettings, GatewaySettings)
     )
     assert not engine & gateway
+
+
+CRASHING = """
+from herder.worker.scheduler import Scheduler
+Scheduler.advance = None
+"""
+
+
+@pytest.mark.slow
+def test_a_crashed_step_ends_the_process_with_an_error(tiny):
+    with worker_process(tiny, 0, CRASHING) as (process, stub, _):
+        with pytest.raises(grpc.RpcError, match="internal error"):
+            list(stub.Generate(request("a"), timeout=200))
+        assert process.wait(100) == 1

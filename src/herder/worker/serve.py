@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from herder.core.errors import SetupError
 from herder.settings.worker import WorkerSettings
 from herder.worker.checkpoint import Checkpoint
 from herder.worker.rpc.listener import Listener
@@ -48,9 +49,12 @@ async def _serve(
 ) -> None:
     from herder.worker.rpc.services import serving
 
-    stop = asyncio.Event()
+    engine = served.engine
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, engine.close)
     async with serving(listener, served, settings.shutdown_timeout):
         ready(listener.url)
-        await stop.wait()
+        await engine.closed.wait()
+    if engine.crashed:
+        # Ending lets a supervisor restart it.
+        raise SetupError(engine.refusal)

@@ -37,6 +37,7 @@ class Stepper(ABC):
         self.places: set[Place] = set()
         self.refusal: str | None = None
         """Why no new request is taken; None while the engine is healthy."""
+        self.crashed = False
         self.closed = asyncio.Event()
         self.idle = asyncio.Event()
         self.idle.set()
@@ -51,7 +52,8 @@ class Stepper(ABC):
                 if not await self._step():
                     await self._wake.wait()
         except Exception as error:
-            logger.exception("A step failed, so this worker now reports itself unhealthy")
+            logger.exception("A step failed")
+            self.crashed = True
             self.close(f"The engine stopped after an internal error ({type(error).__name__})")
         finally:
             self.close()

@@ -52,10 +52,13 @@ async def long_prompts(options: Options) -> list[Figure]:
     gap, health = Figure("Longest gap between tokens, 15 ms apart", "ms"), Figure("Slowest /health", "ms")
     tokenizer = smollm_tokenizer()
     # The long prompts are over the context length, so that the worker's own work on them disturbs nothing.
-    flags = ["--tokenizer-path", str(tokenizer.folder), *engine_flags(PACED)]
+    flags = ["--tokenizer-path", str(tokenizer.folder), "--context-length", "32768", *engine_flags(PACED)]
     for number, name in options.turns():
         chance = random.Random(number)
-        long = [Chat.of(prose(LONG_TOKENS, tokenizer, chance), 1, tokenizer) for _ in range(LONG_PROMPTS)]
+        long = [
+            Chat.of(prose(LONG_TOKENS, tokenizer, chance), 1, tokenizer, stream=False)
+            for _ in range(LONG_PROMPTS)
+        ]
         async with (
             workers(*flags) as fleet,
             gateway(name, fleet.urls) as target,
@@ -69,10 +72,10 @@ async def long_prompts(options: Options) -> list[Figure]:
                 times = [time.monotonic()]
                 while not sending.done() and await stream.content.readany():
                     times.append(time.monotonic())
-            if {reply.status for reply in await sending} != {400}:
-                raise Invalid(f"{name} did not refuse every long prompt")
-            gap.add(name, 1000 * max(later - earlier for earlier, later in pairwise(times)))
             health.add(name, 1000 * await slowest)
+            if (statuses := {reply.status for reply in await sending}) != {400}:
+                raise Invalid(f"{name} answered the long prompts with {statuses}")
+            gap.add(name, 1000 * max(later - earlier for earlier, later in pairwise(times)))
     return [gap, health]
 
 

@@ -271,3 +271,19 @@ async def test_metrics_count_requests_and_tokens(rig, protocol):
         await client.metric("smg_http_responses_total", path="/v1/chat/completions", status_code="200") == 2
     )
     assert await client.metric("smg_worker_health", worker=worker.url) == 1
+
+
+async def test_a_malformed_call_in_the_history_is_repaired_and_counted(rig):  # Field case 6
+    template = "{% for m in messages %}{% for c in m.tool_calls or [] %}{{ c.function.arguments | tojson }}{% endfor %}"
+    worker = await rig.worker(chat_template=template + "{{ m.content or '' }}{% endfor %}")
+    client = await rig.gateway(worker)
+    call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": '{"path": "sr'}}
+    history = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "bad"},
+    ]
+
+    reply = await client.chat(messages=[*HELLO, *history, {"role": "user", "content": "try again"}])
+
+    assert (reply.status, worker.calls[0].prompt) == (200, "hello{}badtry again")
+    assert await client.metric("herder_repaired_tool_calls_total") == 1

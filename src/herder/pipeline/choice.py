@@ -57,7 +57,7 @@ class Choice:
             request, self._prompt, self._index, self._recording or self._events
         )
         self._feed = self._reader.feed
-        self._emitted: list[int] = []
+        self._emitted = pack_ids()
         self._cached_tokens: int | None = None
 
     @property
@@ -79,7 +79,7 @@ class Choice:
         if self._recording:
             self._start()
         elif self._emitted:
-            query, ids = self.query, self._prompt.ids + pack_ids(self._emitted)
+            query, ids = self.query, self._prompt.ids + self._emitted
             self.query = Query(
                 model=query.model,
                 call=query.call,
@@ -125,7 +125,7 @@ class Choice:
 
     def tokens(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
         self._worker.outputs += 1
-        self._emitted += ids
+        self._emitted.extend(ids)
         return self._feed(ids, logprobs)
 
     def _job(self, info: EngineInfo) -> Job:

@@ -30,6 +30,9 @@ class RequestMetrics:
         self._unknown = counter(
             "herder_unknown_fields_total", "Request fields that were ignored.", "endpoint"
         )
+        self.repairs = counter(
+            "herder_repaired_tool_calls_total", "Malformed arguments in a history, rendered as {}.", "model"
+        )
 
     def record(self, run: Run, started: float, error: BaseException | None) -> None:
         now, usage = time.monotonic(), run.usage

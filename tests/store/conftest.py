@@ -30,3 +30,8 @@ async def open_store(storage):  # noqa: F811
 @pytest.fixture
 async def store(open_store):
     return await open_store()
+
+
+@pytest.fixture
+def server(request, backend, storage):  # noqa: F811
+    return request.getfixturevalue(f"{backend}_server")

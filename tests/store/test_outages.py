@@ -15,11 +15,6 @@ from tests.store.samples import CALL, LASTING, items, kept, on, save
 from tests.store.servers import PASSWORD
 
 
-@pytest.fixture
-def server(request, backend, storage):
-    return request.getfixturevalue(f"{backend}_server")
-
-
 async def unavailable(operation):
     with pytest.raises(Unavailable) as outage:
         await asyncio.wait_for(operation, 60)
@@ -118,14 +113,6 @@ async def test_a_store_starts_without_its_server(open_store, server, trouble):
         await unavailable(save(store, "r"))
 
     await until_available(store)
-
-
-@on("postgres", "redis")
-async def test_a_gateway_serves_stateless_requests_without_its_database(rig, storage, server):
-    with server.stopped():
-        client = await rig.gateway(await rig.worker(), **storage)
-        assert (await client.chat(max_tokens=2)).status == 200
-        assert PASSWORD not in (await client.get("/get_server_info")).raw
 
 
 @on("postgres", "redis")

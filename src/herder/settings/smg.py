@@ -62,7 +62,7 @@ _IGNORED = (
         """--discovery-check-interval-secs= --service-discovery-port= --service-discovery-namespace=
         --kv-connector-annotation= --kv-engine-id-annotation=""",
     ),
-    ("--max-concurrent-requests bounds background responses too", "--max-background-responses="),
+    ("Herder has a fixed bound on background responses", "--max-background-responses="),
     (
         "it tunes the Oracle backend, which Herder lacks",
         "--oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=",

@@ -20,6 +20,8 @@ PRAGMAS = (
     # With a write-ahead log, NORMAL loses no commit when the process dies, and waits for no disk.
     "PRAGMA synchronous = NORMAL",
     "PRAGMA foreign_keys = ON",
+    "PRAGMA temp_store = MEMORY",
+    "PRAGMA wal_autocheckpoint = 4000",
     f"PRAGMA journal_size_limit = {64 * 2**20}",
 )
 

@@ -118,13 +118,14 @@ async def further_workloads(options: Options) -> list[Figure]:
     ]
 
 
-async def large_fleet(_: Options) -> list[Figure]:
-    """Both traces on 500 workers, in virtual time and with one seed."""
+async def large_fleet(options: Options) -> list[Figure]:
+    """Both traces in virtual time: on 8 workers, and with one seed on 500."""
     rows = []
     for name in TRACES:
+        rows += _simulated(f"{name}, {presets.WORKERS} workers", _seeded(name, options), ["least_load"])
         recipe = replace(presets.sized_for(presets.PRESETS[name], LARGE_FLEET), duration=LARGE_FLEET_SECONDS)
         workload = presets.build(recipe, trace_of(name), seed=FIRST_SEED, workers=LARGE_FLEET)
-        rows += _simulated(name, [workload], ["least_load"])
+        rows += _simulated(f"{name}, {LARGE_FLEET} workers", [workload], ["least_load"])
     return rows
 
 

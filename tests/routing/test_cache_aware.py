@@ -80,6 +80,30 @@ def test_a_hot_prompt_spreads_when_its_worker_is_busy_decoding():
     assert min(worker.load for worker in rig.workers) > 20
 
 
+def test_a_stream_that_opens_at_once_does_not_cost_the_affinity():
+    rig = Rig(2)
+    for seed in range(300):
+        with rig.lease(tokens(seed, 100)) as lease:
+            lease.prefilled(None)
+            rig.now += 1
+    home = rig.serve(HISTORY)
+    rig.lease(HISTORY).prefilled(None)
+    assert rig.lease(HISTORY).worker is home
+
+
+def test_a_prefix_that_many_prompts_start_with_is_copied_rather_than_waited_for():
+    def waits(forks):
+        rig = Rig(2)
+        home = rig.serve(HISTORY)
+        for fork in range(forks):
+            rig.serve(HISTORY + tokens(fork, 40), among=[home])
+        rig.lease(tokens("other", 2000), among=[home])
+        return rig.lease(HISTORY + tokens("last", 40)).worker is home
+
+    assert waits(forks=0)
+    assert not waits(forks=10)
+
+
 def test_requests_from_other_gateways_count_as_load():
     rig = Rig(2)
     rig.report(rig.workers[0], num_running_reqs=30)

@@ -45,7 +45,7 @@ class WorkerCache:
         self._grain = grain
         self._listening = worker.info.capabilities.cache_events
         # Events name no model, so they cannot tell an adapter's blocks from its base model's.
-        self._several_models = len(worker.info.models) > 1
+        self._several_models = len(worker.info.models) > 1 or len(worker.spec.models) > 1
         self._ranks: dict[int, ReportedBlocks] = {}
         self._routed = Trail()
         self._awaited = Trail()

@@ -18,6 +18,8 @@ FORK_BLOCKS = 2
 DECODE_WEIGHT = 0.15
 BATCH_SCALE = 16
 """About the batch at which a decode step takes twice as long as it does for one request."""
+MAX_PREFILL_RATE = 50_000
+"""A server that opens its stream before it has read the prompt must not make the cache look worthless."""
 WINDOW = 25
 """How many of the latest requests are remembered, for each worker."""
 
@@ -35,7 +37,8 @@ class CacheCost:
         self._workers = count = len(candidates)
 
         loads = [one.worker.load + one.report.others_load for one in candidates]
-        per_request = DECODE_WEIGHT * pace.decode_secs.value * rate / (BATCH_SCALE + sum(loads) / count)
+        decode = pace.decode_secs.value * min(rate, MAX_PREFILL_RATE)
+        per_request = DECODE_WEIGHT * decode / (BATCH_SCALE + sum(loads) / count)
 
         # Counting this prompt in keeps the ratio of working sets near 1 while they are still small.
         mean_set = sum([one.working_set.size for one in candidates]) / count + blocks

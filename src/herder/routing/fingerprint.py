@@ -7,8 +7,11 @@ import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from herder.core.prompt import TokenIds, pack_ids
-from herder.core.request import MediaRef, Message, Request, Tool, ToolCall
+from herder.core.request import Message, Reasoning, Request, Text, Tool, ToolCall
 from herder.routing.keys import Keys, block_keys
+
+MAX_TEXT_BYTES = 16 * 2**20
+"""Well past any context window; more would only cost memory."""
 
 
 class Outline(msgspec.Struct, gc=False):
@@ -56,7 +59,7 @@ def _outline(request: Request, parts: list[bytes]) -> Outline:
 
 
 def _words(parts: list[bytes]) -> TokenIds:
-    text = b"".join(parts)
+    text = b"".join(parts)[:MAX_TEXT_BYTES]
     words = pack_ids()
     words.frombytes(memoryview(text)[: len(text) & ~3])
     return words
@@ -72,13 +75,13 @@ def _tool_bytes(tool: Tool) -> bytes:
 def _message_bytes(message: Message) -> bytes:
     pieces = [message.role, message.name or ""]
     for part in message.parts:
-        if isinstance(part, ToolCall):
+        if isinstance(part, (Text, Reasoning)):
+            pieces.append(part.text)
+        elif isinstance(part, ToolCall):
             pieces += part.name, part.arguments
-        elif isinstance(part, MediaRef):
+        else:
             # A data URL's length says nothing of the tokens that it becomes.
             pieces.append(xxh3_64_digest(_utf8(part.url)).hex())
-        else:
-            pieces.append(part.text)
     return _utf8("\0".join(pieces))
 
 

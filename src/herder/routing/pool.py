@@ -12,6 +12,7 @@ class Pool:
         self.workers = workers
         self.candidates = candidates
         self.worker_ids = [worker.id for worker in workers]
+        self._shared_start = 0
 
     def look_up(self, prompt: Fingerprint, now: float) -> int:
         """Sets each candidate's `cached`, and returns the greatest.
@@ -19,13 +20,14 @@ class Pool:
         Most workers have just the shared start of a prompt, so each is first asked about the depth of the
         one before it, and only the others are bisected.
         """
-        guess, depths = 0, []
+        guess, depths = self._shared_start, []
         for one in self.candidates:
             if one.worker.reports is not one.report.loads:
                 one.read_report()
             one.cached = depth = one.cache.depth(prompt, now, guess)
             depths.append(depth)
             guess = depth or guess
+        self._shared_start = guess
         # Bisection cannot see a hole, so the worker that looks best is checked more closely.
         while deepest := max(depths):
             place = depths.index(deepest)
@@ -33,5 +35,5 @@ class Pool:
             if best.cache.exact:
                 best.cached = depths[place] = best.cache.depth(prompt, now, deepest, unbroken=True)
             if best.cached >= deepest:
-                break
-        return max(depths)
+                return best.cached
+        return 0

@@ -1,8 +1,7 @@
 """The blocks that one data-parallel rank says it holds."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice, takewhile
+from itertools import islice, repeat, takewhile
 
 from herder.core.cache_events import BlocksRemoved, BlocksStored, CacheBatch
 from herder.routing.fingerprint import Fingerprint
@@ -18,9 +17,9 @@ class ReportedBlocks:
         self.block_size = 0
         self._sequence: int | None = None
         self._key_of: dict[int, int] = {}
-        self._repeats: Counter[int] = Counter()
+        self._repeats: dict[int, int] = {}
         """Further copies of a block id: an engine may store one twice, and then removes it twice."""
-        self._holders: Counter[int] = Counter()
+        self._holders: dict[int, int] = {}
         """The ids that have each key. 0 marks a block that was never reported, but whose child was."""
 
     def __len__(self) -> int:
@@ -87,11 +86,11 @@ class ReportedBlocks:
                     del self._holders[key]
 
     def _store(self, event: BlocksStored, prompts: Iterable[Fingerprint]) -> None:
-        size, blocks, key_of = event.block_size, event.blocks, self._key_of
+        size, blocks, key_of, holders = event.block_size, event.blocks, self._key_of, self._holders
         if size < 1 or not blocks or len(event.token_ids) < size:
             return
         if size != self.block_size:
-            if self._holders and event.parent is not None:
+            if holders and event.parent is not None:
                 return
             self._clear()
             self.block_size = size
@@ -99,16 +98,16 @@ class ReportedBlocks:
         if parent is None and (parent := self._adopt(event, prompts)) is None:
             return
         keys = block_keys(event.token_ids, size, parent).tolist()[: len(blocks)]
-        if key_of.keys().isdisjoint(blocks):
+        if holders.keys().isdisjoint(keys):
             key_of.update(zip(blocks, keys, strict=False))
-            self._holders.update(keys)
+            holders.update(zip(keys, repeat(1)))
             return
         for block, key in zip(blocks, keys, strict=False):
             if block in key_of:
-                self._repeats[block] += 1
+                self._repeats[block] = self._repeats.get(block, 0) + 1
             else:
                 key_of[block] = key
-                self._holders[key] += 1
+                holders[key] = holders.get(key, 0) + 1
 
     def _adopt(self, event: BlocksStored, prompts: Iterable[Fingerprint]) -> int | None:
         """Finds the key of a parent that was stored before we listened, in the prompt that caused the event.
@@ -124,7 +123,7 @@ class ReportedBlocks:
                     for key in keys[: place - 1]:
                         self._holders.setdefault(key, 0)
                     self._key_of[event.parent] = parent = keys[place - 1]
-                    self._holders[parent] += 1
+                    self._holders[parent] = self._holders.get(parent, 0) + 1
                     return parent
         return None
 

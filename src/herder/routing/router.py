@@ -17,34 +17,14 @@ from herder.routing.candidate import Candidate
 from herder.routing.decision import Decision
 from herder.routing.fingerprint import Fingerprint
 from herder.routing.history import History
-from herder.routing.pace import Pace
 from herder.routing.policies import Policies
-from herder.routing.policy import Choice, Placement, Policy
+from herder.routing.policy import Choice, Placement
 from herder.routing.pool import Pool
 from herder.routing.query import Query
+from herder.routing.route import Route
 from herder.settings.routing import RoutingSettings
 
 MAX_MODELS = 1024
-
-
-class Route:
-    """What is kept for each model."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.pace = Pace()
-        self.pool = Pool((), [])
-        self.roster: list[Candidate] = []
-        """Every worker that was a candidate and has not left, in the order of registration."""
-
-    def meet(self, pool: Pool) -> None:
-        self.pool = pool
-        known, place = set(self.roster), len(self.roster)
-        for candidate in reversed(pool.candidates) if not known.issuperset(pool.candidates) else ():
-            if candidate in known:
-                place = self.roster.index(candidate)
-            else:
-                self.roster.insert(place, candidate)
 
 
 class Router:
@@ -111,9 +91,7 @@ class Router:
             return
         candidate.cache.forget()
         for route in self._routes.values():
-            if candidate in route.roster:
-                route.roster.remove(candidate)
-                route.pool = Pool((), [])
+            route.drop(candidate)
         self._share_memory()
 
     def cache_lost(self, worker: Worker) -> None:
@@ -141,7 +119,7 @@ class Router:
             for worker in workers:
                 if worker not in self._candidates:
                     self.worker_joined(worker)
-            route.meet(Pool(workers, [self._candidates[worker] for worker in workers]))
+            route.use(Pool(workers, [self._candidates[worker] for worker in workers]))
         return route
 
     def _choose(self, placement: Placement, route: Route) -> Choice:

@@ -23,12 +23,12 @@ class Run:
         low, high = start + 1, start + len(own)
         if high > len(keys):
             high = len(keys)
-        if own[high - 1 - start] == keys[high - 1]:
-            return high
         if low <= guess < high and own[guess - 1 - start] == keys[guess - 1]:
             if own[guess - start] != keys[guess]:
                 return guess
             low = guess + 1
+        if own[high - 1 - start] == keys[high - 1]:
+            return high
         while low < high:
             middle = (low + high) >> 1
             if own[middle - start] == keys[middle]:

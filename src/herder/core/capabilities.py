@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from herder.core.media import MediaSupport
 from herder.core.request import ConstraintKind
 
 
@@ -15,6 +16,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     constraints: frozenset[ConstraintKind] = frozenset()
     prompt_logprobs: bool = False
     cache_events: bool = False
+    media: MediaSupport = MediaSupport()
     hosted: bool = False
     """A provider: it takes its API's own parameters and no engine's, and its models are unrelated."""
     any_model: bool = False

@@ -68,7 +68,7 @@ class Fault(enum.Enum):
 
     @classmethod
     def of_status(cls, status: int) -> "Fault":
-        if status in (408, 429, 503):
+        if status in (408, 429, 503, 529):
             return cls.BUSY
         return cls.CLIENT if status < 500 or status == 501 else cls.WORKER
 

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from herder.core.media import MediaItem, MediaLink
 from herder.core.prompt import TokenIds
 from herder.core.request import Constraint, Sampling
 
@@ -16,6 +17,8 @@ class Job(Struct, kw_only=True):
     sampling: Sampling
     """With the model's defaults filled in, and `max_tokens` always set."""
     constraint: Constraint | None = None
+    media: Sequence[MediaItem] = ()
+    links: Sequence[MediaLink] = ()
 
 
 class Logprob(Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from herder.core.media import MediaItem, MediaLink
 from herder.core.request import Constraint
 
 TokenIds: TypeAlias = "array[int]"
@@ -26,3 +27,7 @@ class Prompt(Struct, frozen=True):
     """A plain prompt as text, decoded if the caller sent ids."""
     repaired_calls: int = 0
     """The calls in the history whose malformed arguments were rendered as `{}`."""
+    media: Sequence[MediaItem] = ()
+    """In the order of the prompt."""
+    links: Sequence[MediaLink] = ()
+    """In place of `media`, where the worker preprocesses."""

@@ -139,8 +139,16 @@ class Choice:
             sampling.seed += self._sample
         if self._cached_tokens is not None:
             sampling = replace(sampling, prompt_logprobs=None)
-        ids = self._prompt.ids if self.query.ids is None else self.query.ids
-        return Job(id=new_job_id(), ids=ids, sampling=sampling, constraint=self._prompt.constraint)
+        prompt = self._prompt
+        ids = prompt.ids if self.query.ids is None else self.query.ids
+        return Job(
+            id=new_job_id(),
+            ids=ids,
+            sampling=sampling,
+            constraint=prompt.constraint,
+            media=prompt.media,
+            links=prompt.links,
+        )
 
     def _implied_end(self, job: Job, generated: int) -> JobEnd | None:
         """A worker can fail between its last token and the message that says that it was the last."""

@@ -1,0 +1,1 @@
+"""Fetching, decoding and preprocessing images, video and audio."""

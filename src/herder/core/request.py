@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from herder.core.tool_servers import ServedTools
+
 
 class Text(Struct):
     text: str
@@ -18,6 +20,8 @@ class ToolCall(Struct):
     name: str
     arguments: str
     """JSON text, as the caller sent it. It may be malformed."""
+    server: str | None = None
+    """The label of its tool's server, if the gateway ran it."""
 
 
 class MediaRef(Struct):
@@ -116,6 +120,8 @@ class Request(Struct, kw_only=True):
     stream: bool = False
     tools: list[Tool] = field(default_factory=list)
     tool_choice: ToolChoice = ToolChoice()
+    served: ServedTools | None = None
+    """The tools that the gateway runs itself. Only the tool loop reads this."""
     constraint: Constraint | None = None
     sampling: Sampling = field(default_factory=Sampling)
     decoding: Decoding = Decoding()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from herder.api.base import Dialect, Exchange, GenerationExchange
 from herder.api.dialects import GENERATION_DIALECTS
@@ -10,6 +10,7 @@ from herder.api.embeddings import EmbeddingsDialect
 from herder.api.tokenize import DetokenizeExchange, TokenizeExchange, parse_detokenize, parse_tokenize
 from herder.core.errors import HerderError
 from herder.pipeline.relay import Original
+from herder.server.served import ServingSink, leave_unhosted_to_workers
 from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
@@ -42,6 +43,7 @@ async def _parse(services: Services, dialect: Dialect[ExchangeT], visit: Visit) 
 
 async def _generate(services: Services, dialect: Dialect[GenerationExchange], visit: Visit) -> None:
     exchange, original = await _parse(services, dialect, visit)
+    leave_unhosted_to_workers(services, exchange.request)
     sink = exchange.sink(visit.call, visit.reply)
 
     def fail_stream(error: HerderError) -> None:
@@ -54,7 +56,11 @@ async def _generate(services: Services, dialect: Dialect[GenerationExchange], vi
         visit.fail_stream = fail_stream
         visit.reply.keep_open(services.settings.sse_keepalive_secs, sink.heartbeat)
     async with services.gate.admit(visit.call):
-        usage = await services.lanes.generate(exchange.request, visit.call, sink, original)
+        if exchange.request.served:
+            tool_events = cast(ServingSink, sink).tool_events
+            usage = await services.tools.generate(exchange.request, visit.call, sink, tool_events)
+        else:
+            usage = await services.lanes.generate(exchange.request, visit.call, sink, original)
     if not original.answered:
         sink.end(usage)
 

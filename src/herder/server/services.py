@@ -1,5 +1,6 @@
 """The parts of one gateway, wired together."""
 
+from herder.agent.loop import ToolLoop
 from herder.core.metrics import Metrics
 from herder.fleet.registry import Fleet
 from herder.pipeline.catalog import Catalog
@@ -8,6 +9,7 @@ from herder.pipeline.gate import Gate
 from herder.pipeline.lanes import Lanes
 from herder.pipeline.offload import Offload
 from herder.routing.router import Router
+from herder.server.approvals import ledger_in
 from herder.settings.gateway import GatewaySettings
 from herder.store.backends import store_for
 
@@ -25,13 +27,16 @@ class Services:
         self.offload = Offload()
         self.gate = Gate(settings, self.metrics)
         self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
+        self.tools = ToolLoop(settings, self.lanes.generate, ledger_in(self.store), self.metrics)
 
     async def start(self) -> None:
         await self.store.start()
         await self.formats.start()
         await self.fleet.start()
+        await self.tools.start()
 
     async def close(self) -> None:
+        await self.tools.close()
         await self.fleet.close()
         await self.formats.close()
         await self.store.close()

@@ -18,7 +18,7 @@ Pairs = list[tuple[str, object]]
 
 def read_config(path: str) -> list[tuple[str, Given]]:
     """The file's keys as written. A name that ends in neither .json nor .toml means YAML."""
-    text = _read_text(path)
+    text = read_text(path)
     if not text.strip():
         return []
     formats = {".json": ("JSON", _json), ".toml": ("TOML", _toml)}
@@ -33,7 +33,7 @@ def read_config(path: str) -> list[tuple[str, Given]]:
     return [(key, _given(f"{path}: {key}", value)) for key, value in pairs]
 
 
-def _read_text(path: str) -> str:
+def read_text(path: str) -> str:
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -92,16 +92,22 @@ def _yaml(text: str) -> Pairs:
             return [plain(item, 1) for item in node.value]
         return {}
 
+    top = compose_yaml(text)
+    if top is None or plain(top) is None:
+        return []
+    if not isinstance(top, yaml.MappingNode):
+        raise ValueError("expected YAML lines such as `port: 30000`; name a TOML file *.toml")
+    return [(str(plain(key)), plain(value)) for key, value in top.value]
+
+
+def compose_yaml(text: str) -> Any:
+    import yaml
+
     try:
-        top = yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message shows the line, and its problem quotes parts of it. They may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"line {line}: {re.sub(_QUOTED_WORD, '', str(error.problem))}") from None
     except yaml.YAMLError:
         raise ValueError("it holds control characters") from None
-    if top is None or plain(top) is None:
-        return []
-    if not isinstance(top, yaml.MappingNode):
-        raise ValueError("expected YAML lines such as `port: 30000`; name a TOML file *.toml")
-    return [(str(plain(key)), plain(value)) for key, value in top.value]

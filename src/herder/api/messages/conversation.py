@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from herder.api.fields import Fields, check_length, invalid, wrong_type
+from herder.api.messages.served_blocks import SERVED_READERS
 from herder.api.messages.signatures import thought_in
+from herder.api.tool_history import unfold
 from herder.core.request import MediaRef, Message, Part, Reasoning, Text, ToolCall
-
-ERROR_PREFIX = "Error: "
-"""Chat templates have no other way to say that a tool failed."""
+from herder.core.tool_servers import ERROR_PREFIX
 
 _ROLES = ("user", "assistant", "system")
 _HINTS = frozenset({"cache_control", "caller", "citations"})
@@ -30,6 +30,7 @@ def read_conversation(fields: Fields) -> list[Message]:
                 messages[-1].parts += message.parts
             else:
                 messages.append(message)
+    messages = unfold(messages)
     if messages and messages[-1].role == "assistant" and not messages[-1].parts:
         messages.pop()
     if not messages:
@@ -192,5 +193,6 @@ _ASSISTANT: _Readers = {
     "thinking": _read_thinking,
     "redacted_thinking": _read_redacted,
     "tool_use": _read_call,
+    **SERVED_READERS,
 }
 _BY_ROLE = {"system": _TEXT, "user": _USER, "assistant": _ASSISTANT}

@@ -7,6 +7,7 @@ from herder.api.messages.conversation import is_prefill, read_conversation
 from herder.api.messages.errors import error_body
 from herder.api.messages.relay import MessagesWatch, reply_usage
 from herder.api.messages.reply import MessagesExchange
+from herder.api.messages.served_tools import read_servers
 from herder.api.messages.tools import read_tools
 from herder.api.sampling import read_sampling, read_stop
 from herder.core.errors import HerderError
@@ -14,7 +15,7 @@ from herder.core.events import Usage
 from herder.core.request import Constraint, Decoding, Request, Templating
 
 HINTS = frozenset({"cache_control", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"})
-RELAY_ONLY = dict.fromkeys(("compaction", "container", "fallbacks", "mcp_servers", "resumption", "thread"))
+RELAY_ONLY = dict.fromkeys(("compaction", "container", "fallbacks", "resumption", "thread"))
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 LOW_BUDGET = 4096
 MEDIUM_BUDGET = 16384
@@ -44,7 +45,8 @@ class MessagesDialect(Dialect[MessagesExchange]):
 def read_exchange(fields: Fields) -> MessagesExchange:
     """Takes a body without `max_tokens` too, as `count_tokens` gets."""
     messages = read_conversation(fields)
-    tools, tool_choice = read_tools(fields)
+    served = read_servers(fields)
+    tools, tool_choice = read_tools(fields, served)
     constraint, effort = _read_output(fields)
     effort, hide_thoughts = _read_thinking(fields, effort)
     continuing = is_prefill(messages[-1])
@@ -54,6 +56,7 @@ def read_exchange(fields: Fields) -> MessagesExchange:
         stream=fields.flag("stream"),
         tools=tools,
         tool_choice=tool_choice,
+        served=served or None,
         constraint=constraint,
         sampling=read_sampling(fields, fields.integer("max_tokens", 0)),
         decoding=Decoding(stop=read_stop(fields, "stop_sequences")),

@@ -8,6 +8,7 @@ from msgspec.json import encode
 
 from herder.api.json_body import decode_reply
 from herder.api.messages.errors import error_body, error_event
+from herder.api.messages.served_blocks import ServedBlocks
 from herder.api.messages.signatures import signature
 from herder.api.sse import HOLE
 from herder.core.call import Call
@@ -53,6 +54,8 @@ class MessageSink:
         """The bytes before and after each delta of the open block. Without them, deltas are kept."""
         self._kept: list[str] = []
         self._finish = Finish("length")
+        served = exchange.request.served
+        self.tool_events = ServedBlocks(self.add_block, served.hosted) if served else None
 
     def begin(self, choice: int, prompt: PromptEcho) -> None:
         if not self._begun:
@@ -94,7 +97,12 @@ class MessageSink:
 
     def add_block(self, block: Json) -> None:
         """A block that comes whole, between parts."""
-        self._emit("content_block_stop", index=self._start_block(block))
+        streamed = self._streaming and "input" in block
+        index = self._start_block(block | {"input": {}} if streamed else block)
+        if streamed:
+            delta = {"type": "input_json_delta", "partial_json": encode(block["input"]).decode()}
+            self._emit("content_block_delta", index=index, delta=delta)
+        self._emit("content_block_stop", index=index)
 
     def token_ids(self, choice: int, ids: Sequence[int]) -> None:
         """The API has no place for them."""
@@ -131,6 +139,8 @@ class MessageSink:
             return "max_tokens"
         if self._called:
             return "tool_use"
+        if self.tool_events and self.tool_events.paused:
+            return "pause_turn"
         return "stop_sequence" if isinstance(self._finish.matched, str) else "end_turn"
 
     def _start_block(self, block: Json) -> int:

@@ -50,7 +50,8 @@ def read_chosen(type: str, reference: Fields, served: ServedTools) -> Json:
         label, name = read_label(reference, "server_label"), reference.optional("name", str)
         echo = {"type": type, "server_label": label, "name": name}
     else:
-        label, name, echo = unversioned(type), None, {"type": type}
+        label, name = unversioned(type), None
+        echo = {"type": "web_search_preview" if label == "web_search" else label}  # The SDK's only spelling.
     if label not in [*(each.label for each in served.servers), *(each.kind for each in served.hosted)]:
         raise invalid("tool_choice", f"the request has no tool or server {quoted(label)}")
     served.chosen.append((label, name))

@@ -1,0 +1,1 @@
+"""The tool loop, and the MCP client whose tools it runs."""

@@ -1,0 +1,30 @@
+"""Which family a checkpoint belongs to. A family's module, and Pillow with it, is imported on first use."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from types import MappingProxyType
+
+from herder.core.errors import SetupError
+from herder.media.families.base import Family
+from herder.media.families.checkpoint import FILES, Checkpoint
+
+__all__ = ["FILES", "load_family"]
+
+_BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType({})
+
+
+def load_family(files: Mapping[str, bytes]) -> Family | None:
+    """`files` holds those of `FILES` that the checkpoint has. None: its media, if any, are not known here."""
+    checkpoint = Checkpoint.of(files)
+    model_type = str(checkpoint.model.get("model_type"))
+    if model_type not in _BY_MODEL_TYPE:
+        return None
+    module, _, name = _BY_MODEL_TYPE[model_type].partition(":")
+    build = getattr(import_module(f"{__package__}.{module}"), name)
+    try:
+        family: Family = build(checkpoint)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise SetupError(
+            f"The {model_type} checkpoint's preprocessing settings are unusable: {error!r}"
+        ) from error
+    return family

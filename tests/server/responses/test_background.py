@@ -25,6 +25,7 @@ async def replay(client, id, after=""):
     return parse_stream((await client.get(f"{RESPONSES}/{id}?stream=true&starting_after={after}")).raw)
 
 
+@pytest.mark.slow
 async def test_a_stream_resumes_live_and_after_its_end(rig):
     worker, client = await start(rig)
     worker.say(" word" * 600)
@@ -49,6 +50,7 @@ async def test_a_stream_resumes_live_and_after_its_end(rig):
         assert await replay(client, id, after) == events[after + 1 :]
 
 
+@pytest.mark.slow
 async def test_it_waits_for_a_place_however_long(rig):
     worker, client = await start(rig, max_concurrent_requests=1, queue_size=0)
     hold = worker.hold()
@@ -142,6 +144,7 @@ async def test_their_number_and_size_are_bounded(rig, monkeypatch, limit, value)
 
 
 @pytest.mark.parametrize(("grace", "status"), [(60, "completed"), (0, "failed")])
+@pytest.mark.slow
 async def test_shutting_down_waits_for_it_or_fails_it(rig, tmp_path, grace, status):
     path = str(tmp_path / "history.sqlite3")
     worker, other = await start(rig, history_backend="sqlite", history_path=path)
@@ -168,6 +171,7 @@ async def test_shutting_down_waits_for_it_or_fails_it(rig, tmp_path, grace, stat
     assert check_stream(await replay(other, id))["status"] == status
 
 
+@pytest.mark.slow
 async def test_another_gateway_can_follow_and_cancel_it(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(background, "STORE_CHECK_SECS", 0.02)
     monkeypatch.setattr(resume, "POLL_SECS", 0.02)

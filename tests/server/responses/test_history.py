@@ -40,6 +40,7 @@ async def test_items_are_paged(rig, kind):
     assert statuses == [400, 400, 404]
 
 
+@pytest.mark.slow
 async def test_listed_items_follow_the_schema(rig, shared_data):
     _, client = await start(rig)
     items = [
@@ -89,6 +90,7 @@ async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig):
     ]
 
 
+@pytest.mark.slow
 async def test_odd_ids_are_simply_unknown(rig, tmp_path):
     _, client = await start(rig, history_backend="sqlite", history_path=str(tmp_path / "history.sqlite3"))
     items = f"{CONVERSATIONS}/{await new_conversation(client)}/items"

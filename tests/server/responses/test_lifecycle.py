@@ -180,6 +180,7 @@ async def test_a_response_that_cannot_be_stored_never_looks_complete(rig, monkey
     assert (await client.get(f"{RESPONSES}/{streamed['id']}")).data["status"] == "failed"
 
 
+@pytest.mark.slow
 async def test_conversations_spread_out_and_each_stays_put(rig, protocol):  # Field case 28
     client = await rig.gateway(*[await rig.worker(protocol) for _ in range(4)], history_backend="memory")
     previous, homes = [None] * 8, [set() for _ in range(8)]

@@ -6,6 +6,8 @@ import pytest
 
 from tests.server.responses.agent import WEATHER, call_text, start
 
+pytestmark = pytest.mark.slow
+
 
 class Forecast(pydantic.BaseModel):
     city: str
@@ -48,6 +50,33 @@ async def test_a_tool_conversation(rig, state, stream):
     )
     assert prompts[2].startswith(prompts[1])
     assert prompts[1].startswith(prompts[0])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_tool_conversation_over_a_worker_that_speaks_chat(rig, stream):
+    worker = await rig.worker("http")
+    responses = (await rig.gateway(worker, history_backend="memory")).openai.responses
+    function = {"name": "repo__weather", "arguments": '{"city":"Oslo"}'}
+    worker.say(
+        [{"tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": function}]}], "tool_calls"
+    )
+    worker.say("Cold.")
+    tools = [{"type": "namespace", "name": "repo", "description": "d", "tools": [WEATHER]}]
+
+    async def ask(**fields):
+        if not stream:
+            return await responses.create(model="sim", tools=tools, **fields)
+        async with responses.stream(model="sim", tools=tools, **fields) as events:
+            return await events.get_final_response()
+
+    first = await ask(input="Weather?")
+    (call,) = first.output
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "-3"}
+    second = await ask(input=[result], previous_response_id=first.id)
+
+    _, said, answered = worker.calls[1].request["messages"]
+    assert (call.namespace, call.name, second.output_text) == ("repo", "weather", "Cold.")
+    assert (said["tool_calls"][0]["function"], answered["tool_call_id"]) == (function, call.call_id)
 
 
 async def test_parsing_an_answer_and_a_strict_call(rig):

@@ -7,6 +7,7 @@ from herder.settings.mcp import McpSettings
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import setting
 from herder.settings.storage import StorageSettings
+from herder.settings.transport import SenderSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +169,7 @@ class GatewaySettings(
     RetrySettings,
     StorageSettings,
     McpSettings,
+    SenderSettings,
     LogSettings,
 ):
     pass

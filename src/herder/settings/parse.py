@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from herder.core.errors import SetupError
 from herder.settings.schema import ForeignFlag, Setting, flag_of, setting, settings_of
-from herder.settings.sources import Vocabulary, from_file, from_flags, from_variables
+from herder.settings.sources import Vocabulary, from_file, from_flags, from_foreign_variables, from_variables
 from herder.settings.usage import format_help, is_required
 from herder.settings.values import Given, convert, quoted, to_bool
 
@@ -54,6 +54,7 @@ def parse_settings(
     written = from_variables(environ, known, warn) | from_flags(argv, known, positional)
     if config.flag in written:
         written = from_file(str(convert(config, written.pop(config.flag))), known, warn) | written
+    written = from_foreign_variables(environ, declared) | written
 
     values = {}
     for flag, given in written.items():

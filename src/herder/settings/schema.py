@@ -18,12 +18,19 @@ class Option:
     aliases: tuple[str, ...] = ()
     minimum: float | None = None
     maximum: float | None = None
+    variables: tuple[str, ...] = ()
+    """Other programs' variables for the same thing. The first one set counts, below all other sources."""
 
 
 def setting(
-    default: T, help: str, *aliases: str, minimum: float | None = None, maximum: float | None = None
+    default: T,
+    help: str,
+    *aliases: str,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    variables: tuple[str, ...] = (),
 ) -> T:
-    return field(default=default, metadata={"option": Option(help, aliases, minimum, maximum)})
+    return field(default=default, metadata={"option": Option(help, aliases, minimum, maximum, variables)})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,15 @@ def from_variables(
     return found
 
 
+def from_foreign_variables(environ: Mapping[str, str], declared: Sequence[Setting]) -> dict[str, Given]:
+    return {
+        entry.flag: Given(name, environ[name])
+        for entry in declared
+        for name in reversed(entry.option.variables)
+        if environ.get(name, "").strip()
+    }
+
+
 def from_file(path: str, known: Vocabulary, warn: Callable[[str], None]) -> dict[str, Given]:
     found: dict[str, Given] = {}
     for key, given in read_config(path):

@@ -5,10 +5,11 @@ from typing import Literal
 
 from herder.settings.gateway import LogSettings
 from herder.settings.schema import setting
+from herder.settings.transport import TransportSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSettings:
+class EngineSettings(TransportSettings):
     """Built-in engine"""
 
     served_model_name: str | None = setting(None, "The name that clients ask for; MODEL by default.")

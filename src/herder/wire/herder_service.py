@@ -21,6 +21,7 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     prompt_logprobs: bool = False
     cache_events: bool = False
     block_size: int | None = None
+    supports_rdma_pull: bool = False
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")

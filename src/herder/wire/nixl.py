@@ -1,0 +1,2 @@
+class NixlError(Exception):
+    """NIXL is missing, or it failed."""

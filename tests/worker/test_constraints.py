@@ -77,6 +77,12 @@ async def test_a_structural_tag_binds_what_follows_its_trigger(worker, trigger):
     assert_sheep(call.removeprefix(f"{trigger}add "))
 
 
+async def test_the_free_text_of_a_structural_tag_may_hold_added_tokens(worker):
+    tag = {"triggers": ["@"], "structures": [{"begin": "@add ", "schema": SCHEMA, "end": ";"}]}
+    ids = await worker.tokens("go", structural_tag=json.dumps(tag), logit_bias={TOOL: 100}, max_tokens=3)
+    assert list(ids) == [TOOL] * 3
+
+
 async def test_a_grammar_survives_preemption(tiny):
     async with start(tiny, num_gpu_blocks_override=4) as worker:
         for text in await finished_texts(worker, regex="[a-f]{20}-[0-9]{20}"):

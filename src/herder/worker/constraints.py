@@ -4,7 +4,7 @@ import re
 from typing import Any, get_args
 
 import msgspec
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, StructTag, regex_to_lark
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from herder.core.errors import HerderError, InvalidRequest
@@ -71,6 +71,7 @@ class GrammarCompiler:
     def __init__(self, tokenizer_json: str, vocab_size: int, eos_token_ids: frozenset[int]) -> None:
         self._eos_token_ids = eos_token_ids
         self._tokenizer = LLTokenizer(tokenizer_json, vocab_size, sorted(eos_token_ids) or None)
+        self._special_ids = frozenset(filter(self._tokenizer.is_special_token, range(vocab_size)))
 
     def compile(self, constraint: Constraint) -> Matcher:
         """May take a second, so call it on a thread, and one with `THREAD_STACK_BYTES` of stack."""
@@ -111,23 +112,36 @@ class GrammarCompiler:
                 return LLMatcher.grammar_from_lark(_read_gbnf(text) if GBNF_RULE.search(text) else text)
 
     def _translate_tag(self, tag: StructuralTag) -> str:
-        tags = []
-        for structure in tag.structures:
+        """To llguidance, no text matches an added token such as `</think>`, so these are named by id."""
+        if not tag.structures:
+            raise ValueError("it lists no structures")
+        rules, free = [], self._special_ids - self._eos_token_ids
+        for number, structure in enumerate(tag.structures):
             trigger = next((each for each in tag.triggers if each and structure.begin.startswith(each)), None)
             if trigger is None:
                 raise ValueError(f"{structure.begin!r} starts with none of the triggers")
             schema = {"x-guidance": {"whitespace_pattern": JSON_WHITESPACE}} | structure.schema
-            tags.append(StructTag(trigger=trigger, begin=structure.begin, grammar=schema, end=structure.end))
-        if not tags:
-            raise ValueError("it lists no structures")
-        if any(self._is_special(structure.end) for structure in tag.structures):
-            raise ValueError("a special token cannot end a structure")
-        special = any(self._is_special(each.trigger) for each in tags)
-        return StructTag.to_grammar(tags, assume_special=special)
+            rest = f"%json {msgspec.json.encode(schema).decode()} {self._spell(structure.end)}"
+            first = self._tokenizer.tokenize_str(trigger, parse_special=True)[0]
+            if first in self._special_ids:
+                free -= {first}
+                rules.append(f"tag_{number}: TEXT {self._spell(structure.begin)} {rest}")
+            else:
+                rest = f"{self._spell(structure.begin.removeprefix(trigger))} {rest}"
+                rules.append(f"tag_{number}: trigger_{number} {rest}")
+                rules.append(f"trigger_{number}[lazy]: TEXT {msgspec.json.encode(trigger).decode()}")
+        steps = [f"tag_{number}" for number in range(len(tag.structures))]
+        if free:
+            steps.append(f"TEXT <[{','.join(map(str, sorted(free)))}]>")
+        return "\n".join([f"start: ({' | '.join(steps)})* TEXT", r"TEXT: /(.|\n)*/", *rules])
 
-    def _is_special(self, text: str) -> bool:
-        ids = self._tokenizer.tokenize_str(text, parse_special=True)
-        return len(ids) == 1 and self._tokenizer.is_special_token(ids[0])
+    def _spell(self, text: str) -> str:
+        items = []
+        for token in self._tokenizer.tokenize_str(text, parse_special=True):
+            if token in self._special_ids:
+                before, _, text = text.partition(self._tokenizer.decode_str([token]))
+                items += [msgspec.json.encode(before).decode() if before else "", f"<[{token}]>"]
+        return " ".join([*items, msgspec.json.encode(text).decode() if text else ""])
 
 
 def _error_of(matcher: LLMatcher) -> str:

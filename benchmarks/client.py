@@ -16,6 +16,12 @@ from herder.sim.answer import expected_text
 from herder.sim.tokenizer import SimTokenizer
 
 
+def http_request(path: str, fields: dict[str, Any]) -> bytes:
+    body = json.dumps(fields).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n".encode()
+    return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
+
+
 @dataclass(frozen=True)
 class Chat:
     """A request, and the right answer to it."""
@@ -32,9 +38,7 @@ class Chat:
         fields: dict[str, Any] = {"model": MODEL, "messages": messages, "max_tokens": output_tokens}
         if stream:
             fields |= {"stream": True, "stream_options": {"include_usage": True}}
-        body = json.dumps(fields).encode()
-        head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-        wire = b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body)
+        wire = http_request("/v1/chat/completions", fields)
         ids = tokenizer.encode_chat(messages)
         return cls(
             wire, stream, expected_text(ids, output_tokens, tokenizer=tokenizer), len(ids), output_tokens

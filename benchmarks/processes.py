@@ -45,6 +45,7 @@ class Process:
         self.started = time.monotonic()
         # The caller's own HERDER_* variables would change the settings that are measured.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HERDER_")}
+        environment["XDG_DATA_HOME"] = str(log.parent)
         with log.open("wb") as output:
             self._child = subprocess.Popen(
                 command,

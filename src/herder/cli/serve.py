@@ -132,9 +132,12 @@ async def _announce(settings: ServeSettings, gateway: "Gateway", workers: list[S
     listening = urlsplit(gateway.url)
     url = f"{listening.scheme}://{address(listening.hostname or '', listening.port or 80)}"
     model = settings.served_model_name or settings.model_path
-    example = await working_example(url, model, settings.api_key)
+    key = settings.api_key or next(
+        (entry.partition(":")[2].strip() for entry in settings.tenant_api_key), None
+    )
+    example = await working_example(url, model, key)
     settle_garbage_collector()
-    print(welcome(url, model, example, needs_key=settings.api_key is not None), flush=True)
+    print(welcome(url, model, example, needs_key=key is not None), flush=True)
 
 
 async def _within(seconds: float, awaited: Awaitable[object]) -> bool:

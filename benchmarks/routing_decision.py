@@ -92,7 +92,7 @@ class Bench:
 
 async def decision(options: Options) -> list[Figure]:
     """CPU time of a cache_aware decision, with its hashing and bookkeeping."""
-    rows = []
+    rows: list[Figure] = []
     for tokens, workers, limit in ((32_768, 100, 1000), (1024, 8, None), (1024, 1, None)):
         name = f"{tokens:,} tokens, {workers} worker{'s' * (workers > 1)}"
         exact = Figure(f"{name}: ids, exact index", "µs", max_value=limit)

@@ -26,7 +26,6 @@ class Attempt:
         self._pace = placement.pace
         self._prompt = prompt
         self._streams = placement.query.request.stream or not prompt.is_text
-        self._first_output = now
         self._claim = candidate.cache.claim(prompt, candidate.cached, now)
         self._uncached = (decision.length - decision.expected) * placement.scale
         candidate.backlog.add(self, self._uncached, self._streams, now)
@@ -38,7 +37,7 @@ class Attempt:
         if decision.state != "waiting":
             return
         decision.state = "running"
-        self._first_output = now = self._clock()
+        now = self._clock()
         candidate.read_report()
         candidate.cache.fulfil(self._claim, now)
         spent = candidate.backlog.remove(self, now, rate.value)
@@ -47,6 +46,7 @@ class Attempt:
             self._uncached = decision.length * decision.scale - cached_tokens
         if self._streams:
             rate.add(self._uncached, max(spent, 1e-6))
+            self._pace.decode_secs.start(now)
 
     def released(self, usage: Usage | None) -> None:
         candidate, decision = self._candidate, self._decision
@@ -60,7 +60,7 @@ class Attempt:
                 return
             candidate.cache.fulfil(self._claim, self._clock())
         elif self._streams:
-            self._pace.decode_secs.add(self._clock() - self._first_output)
+            self._pace.decode_secs.end(self._clock())
         decision.state = "done"
         if usage is not None and usage.prompt_tokens:
             if self._prompt.is_text and decision.length:

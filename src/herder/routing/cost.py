@@ -12,7 +12,7 @@ MISS_WEIGHT = 2.5
 WORKING_SET_WEIGHT = 0.6
 KV_WEIGHT = 0.3
 MAX_KV_USAGE = 0.95
-POPULAR_WEIGHT = 0.25
+POPULAR_WEIGHT = 0.5
 """What is left of a miss on a prefix that very many prompts start with: they will all use the new copy."""
 FORK_BLOCKS = 2
 DECODE_WEIGHT = 0.15

@@ -65,6 +65,7 @@ class Features(Struct, frozen=True, kw_only=True):
     encoder_key: str = "pixel_values"
     flat: bool = False
     side_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    """The leading axis of each is 1, except that of `pixel_attention_mask`, which counts tiles."""
     cpu_keys: frozenset[str] = frozenset()
 
     @property
@@ -86,7 +87,10 @@ class Sampling(Struct, frozen=True, kw_only=True):
 
     indices: tuple[int, ...]
     """Into `Clip.times`, strictly ascending."""
+    repeats: tuple[int, ...]
+    """How often each of those frames is used: one that stays on screen may be sampled again."""
     times: tuple[float, ...]
+    """One for each use."""
     fps: float
     """Of the sampled frames."""
     width: int

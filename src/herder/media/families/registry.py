@@ -10,14 +10,25 @@ from herder.media.families.checkpoint import FILES, Checkpoint
 
 __all__ = ["FILES", "load_family"]
 
-_BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType({})
+_BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
+    {
+        "idefics3": "idefics3:Idefics3",
+        "smolvlm": "idefics3:Idefics3",
+        "qwen2_vl": "qwen2_vl:Qwen2VL",
+        "qwen2_5_vl": "qwen2_vl:Qwen25VL",
+        "qwen3_vl": "qwen3_vl:Qwen3VL",
+        "qwen3_vl_moe": "qwen3_vl:Qwen3VL",
+        "qwen3_5": "qwen3_vl:Qwen3VL",
+        "qwen3_5_moe": "qwen3_vl:Qwen3VL",
+    }
+)
 
 
 def load_family(files: Mapping[str, bytes]) -> Family | None:
     """`files` holds those of `FILES` that the checkpoint has. None: its media, if any, are not known here."""
     checkpoint = Checkpoint.of(files)
     model_type = str(checkpoint.model.get("model_type"))
-    if model_type not in _BY_MODEL_TYPE:
+    if model_type not in _BY_MODEL_TYPE or not checkpoint.image.get("do_resize", True):
         return None
     module, _, name = _BY_MODEL_TYPE[model_type].partition(":")
     build = getattr(import_module(f"{__package__}.{module}"), name)

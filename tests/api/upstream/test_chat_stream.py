@@ -79,6 +79,26 @@ def test_calls_come_out_whole_however_their_deltas_interleave(values, random):
     assert calls == [(f"f{at}", text, True) for at, text in enumerate(texts)]
 
 
+texts = st.sampled_from(["", " ", "a", '"', "é\n", '"content": "x"'])
+deltas = st.dictionaries(st.sampled_from(["content", "reasoning", "reasoning_content"]), texts, max_size=2)
+calls = st.builds(call, id=st.uuids().map(str), name=st.just("f"), arguments=st.sampled_from(["{}", "{"]))
+
+
+@given(st.lists(deltas.map(chunk) | texts.map(lambda text: chunk({"content": text})) | calls, max_size=12))
+def test_chunks_read_one_by_one_give_what_they_give_together(chunks):
+    events = [b"data: %b\n\n" % json.dumps(each).encode() for each in (*chunks, chunk(finish="stop"))]
+    results = []
+
+    for reads in (events, [b"".join(events)]):
+        seen = Transcript()
+        reader = ChunkReader(Request(model="m"), seen)
+        for each in reads:
+            reader.feed(each)
+        results.append((seen.parts, seen.ends, reader.usage()))
+
+    assert results[0] == results[1]
+
+
 def test_a_second_call_streams_as_soon_as_the_first_is_whole():
     _, seen = read(call(0, "a", name="f", arguments="{}"), call(1, "b", name="g", arguments='{"x'))
 

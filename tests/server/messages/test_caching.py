@@ -2,8 +2,12 @@
 
 import asyncio
 
+import pytest
+
 from herder.sim.vocabulary import random_text
 from tests.server.messages.agent import HELLO, PATH, TEMPLATE
+
+pytestmark = pytest.mark.slow
 
 
 async def test_the_billing_header_changes_neither_tokens_nor_worker(rig, protocol):  # Field case 18

@@ -8,6 +8,8 @@ import pytest
 from herder.sim.vocabulary import random_text
 from tests.server.messages.agent import HELLO, PATH, READ, SCHEMA, TEMPLATE, create, say_calls, sdk
 
+pytestmark = pytest.mark.slow
+
 streaming = pytest.mark.parametrize("stream", [False, True])
 
 

@@ -20,6 +20,8 @@ from tests.server.messages.agent import (
 )
 from tests.server.rig import events_of, eventually
 
+pytestmark = pytest.mark.slow
+
 backends = pytest.mark.parametrize("backend", ["openai", "anthropic"])
 FUNCTION = {"name": "read", "description": "Reads a file", "parameters": SCHEMA}
 

@@ -1,5 +1,6 @@
 """A stream of Chat Completions or Completions chunks, as events."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,7 +72,11 @@ class _Chunk(Struct):
 
 
 _CHUNK = msgspec.json.Decoder(_Chunk)
+_STRING = msgspec.json.Decoder(str)
 _NO_DELTA = _Delta()
+_TEXT_VALUE = re.compile(rb'"(?:content|reasoning|reasoning_content)": ?("[^"\\]*(?:\\.[^"\\]*)*")')
+_MAX_FRAMES = 16
+"""An upstream that pads each chunk differently is not worth learning from again and again."""
 
 
 class _Progress:
@@ -86,11 +91,29 @@ class _Progress:
 
 
 class ChunkReader(StreamReader):
+    """Learns the bytes around an ordinary chunk's text, and then decodes only the text of such chunks."""
+
     def __init__(self, request: Request, events: Events) -> None:
         self._request = request
         self._events = events
         self._choices = {index: _Progress(Parts(index, events)) for index in range(request.choices)}
         self._reported: Usage | None = None
+        self._frame: tuple[bytes, bytes, slice] | None = None
+        self._frames_learned = 0
+
+    def feed(self, events: bytes) -> None:
+        if self._frame:
+            before, after, between = self._frame
+            if events.startswith(before) and events.endswith(after):
+                try:
+                    text = _STRING.decode(events[between])
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    text = ""
+                if text:
+                    self._choices[0].chunks += 1
+                    self._events.delta(0, text)
+                    return
+        super().feed(events)
 
     @property
     def finished(self) -> bool:
@@ -100,6 +123,7 @@ class ChunkReader(StreamReader):
         return self._reported or Usage(completion_tokens=sum(each.chunks for each in self._choices.values()))
 
     def _read(self, data: bytes) -> None:
+        self._frame = None
         chunk = decode_reply(data, _CHUNK)
         if chunk is None:
             if data.startswith(b"[DONE]"):
@@ -115,6 +139,24 @@ class ChunkReader(StreamReader):
                 raise WorkerError("The worker sent a choice that was not asked for")
             if not progress.parts.finished:
                 self._read_choice(choice, progress)
+        if self._frames_learned < _MAX_FRAMES and len(self._choices) == 1:
+            self._learn_frame(chunk, data)
+
+    def _learn_frame(self, chunk: _Chunk, data: bytes) -> None:
+        """From a chunk that did nothing but add to the open text or thought."""
+        if chunk.usage or not chunk.choices or len(chunk.choices) > 1 or not self._choices[0].parts.in_text:
+            return
+        choice = chunk.choices[0]
+        delta = choice.delta or _NO_DELTA
+        text = delta.content or delta.reasoning_content or delta.reasoning
+        if not text or choice.logprobs or choice.text or delta.refusal or delta.tool_calls:
+            return
+        self._frames_learned += 1
+        values = [found for found in _TEXT_VALUE.finditer(data) if found[1] != b'""']
+        if len(values) == 1 and decode_reply(values[0][1], _STRING) == text:
+            start, end = values[0].span(1)
+            before, after = b"data: " + data[:start], data[end:] + b"\n\n"
+            self._frame = before, after, slice(len(before), -len(after))
 
     def _read_choice(self, choice: _Choice, progress: _Progress) -> None:
         delta, reason = choice.delta or _NO_DELTA, choice.finish_reason

@@ -39,6 +39,11 @@ class Parts:
         self._called = False
         self.finished = False
 
+    @property
+    def in_text(self) -> bool:
+        """Whether the latest text or thought went straight out, as more of its kind would."""
+        return self._open is not None and not self._open.is_call
+
     def text(self, start: PartStart, text: str) -> None:
         part = self._waiting[-1] if self._waiting else self._open
         if part is None or part.start is not start:

@@ -34,10 +34,19 @@ def test_conversations_with_one_system_prompt_spread_out_and_stay_put(form):
 
 
 def test_conversations_that_take_turns_on_an_idle_fleet_spread_out_too():
-    rig, system = Rig(4), tokens("system", 300)
-    homes = [[rig.serve(system + tokens(talk, 1000 + 80 * turn)) for talk in range(8)] for turn in range(5)]
-    assert all(turn == homes[0] for turn in homes)
-    assert set(homes[0]) == set(rig.workers)
+    rig, shares = Rig(4), Counter()
+    for wave in range(5):
+        talks = [tokens(wave, 200) + tokens(f"{wave}/{talk}", 800) for talk in range(8)]
+        homes = [[rig.serve(ids[: 800 + 50 * turn]) for ids in talks] for turn in range(5)]
+        assert all(turn == homes[0] for turn in homes)
+        shares.update(homes[0])
+        assert all(abs(shares[worker] - shares.total() / 4) <= 3 for worker in rig.workers)
+        assert len(shares) == 4
+
+
+def test_questions_on_one_document_stay_with_it_on_an_idle_fleet():
+    rig = Rig(4)
+    assert len({rig.serve(HISTORY + tokens(question, 40)) for question in range(40)}) == 1
 
 
 def finish(rig, lease):

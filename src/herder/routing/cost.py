@@ -7,13 +7,15 @@ from herder.routing.candidate import Candidate
 from herder.routing.policy import Candidates, Placement
 from herder.routing.trail import Run, Trail
 
-MISS_WEIGHT = 2.5
+MISS_WEIGHT = 3.0
 """A missed token is waited for by its own request and by those behind it, and evicts another."""
-WORKING_SET_WEIGHT = 0.6
+WORKING_SET_WEIGHT = 0.8
 KV_WEIGHT = 0.3
 MAX_KV_USAGE = 0.95
-POPULAR_WEIGHT = 0.5
+POPULAR_WEIGHT = 0.25
 """What is left of a miss on a prefix that very many prompts start with: they will all use the new copy."""
+FORKS_TO_COME = 3
+"""How many more prompts are expected to start with a prefix, for each that has."""
 FORK_BLOCKS = 2
 DECODE_WEIGHT = 0.15
 BATCH_SCALE = 16
@@ -44,7 +46,7 @@ class CacheCost:
         mean_set = sum([one.working_set.size for one in candidates]) / count + blocks
         per_block = WORKING_SET_WEIGHT / (mean_set or 1)
 
-        own_share = 1 / (1 + self._forks.get(_fork_of(placement), 0))
+        own_share = 1 / (1 + FORKS_TO_COME * self._forks.get(_fork_of(placement), 0))
         discounted = POPULAR_WEIGHT * (1 - own_share)
         new = len(prompt.ids) - deepest
 

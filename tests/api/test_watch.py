@@ -98,7 +98,8 @@ def test_a_workers_own_failure_is_forwarded_without_the_end_marker(failure):
     watch = watch_of("chat")
     watch.scan(event(chunk("a")))
     assert watch.scan(failure) + watch.scan(DONE) == failure
-    assert (watch.finished, watch.failed) == (True, True)
+    # A choice that the worker gave up on still needs an error event, which an SDK raises on.
+    assert (watch.finished, watch.failed) == (b"finish_reason" not in failure, True)
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ async def test_a_paused_flow_stops_the_reading(server):
     flow = Flow()
 
     class Pausing(WholeReply):
-        def head(self, status, content_type):
+        def head(self, status, headers):
             flow.pause()
 
     sink = Pausing(size)

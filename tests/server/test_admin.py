@@ -31,7 +31,9 @@ async def test_a_worker_is_added_described_changed_and_removed(rig, protocol):
     }
 
     assert (
-        await client.send("PATCH", location, {"priority": 7, "health": {"timeout_secs": 9}})
+        await client.send(
+            "PATCH", location, {"priority": 7, "labels": {"rack": "1"}, "health": {"timeout_secs": 9}}
+        )
     ).status == 202
     shown = (await client.get(location)).data
     assert (shown["priority"], shown["labels"]["zone"], shown["health"]) == (7, "a", {"timeout_secs": 9})
@@ -42,6 +44,7 @@ async def test_a_worker_is_added_described_changed_and_removed(rig, protocol):
     assert (await client.send("DELETE", location)).status == 202
     await client.until_statuses()
     assert (await client.get(location)).data["code"] == "WORKER_NOT_FOUND"
+    assert await client.metric("smg_worker_requests_total") == 0
 
 
 async def test_a_url_without_a_scheme_is_probed(rig, protocol):

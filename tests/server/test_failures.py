@@ -251,3 +251,89 @@ async def test_a_restarted_worker_gets_traffic_again(rig, protocol):
     await client.until_statuses("ready", "ready")
     await client.chat()
     assert len(first.calls) == 1
+
+
+async def test_a_worker_that_passes_checks_but_cuts_replies_opens_its_breaker(rig, protocol):
+    first, _, client = await pair(rig, protocol, cb_failure_threshold=3)
+    first.die_after(1, times=None)
+
+    async def opened():
+        assert (await client.chat()).status == 200
+        return await client.metric("smg_worker_cb_transitions_total", to="open")
+
+    await eventually(opened)
+
+
+async def test_a_worker_that_passes_checks_but_hangs_opens_its_breaker(rig):
+    first, _, client = await pair(rig, cb_failure_threshold=1, request_timeout_secs=0.5)
+    first.hold()
+
+    assert (await client.chat()).status == 504
+    assert await client.metric("smg_worker_cb_transitions_total", to="open") == 1
+
+
+async def test_one_request_with_many_choices_opens_no_breaker(rig):
+    worker = await rig.worker()
+    client = await rig.gateway(worker, cb_failure_threshold=2, retry_initial_backoff_ms=0)
+    worker.fail(500, times=None)
+
+    assert (await client.chat(n=16)).status == 500
+    assert await client.metric("smg_worker_cb_outcomes_total", outcome="failure") == 1
+
+
+async def test_more_dead_workers_than_attempts_lose_no_request(rig):
+    workers = [await rig.worker("http") for _ in range(5)]
+    client = await rig.gateway(*workers, policy="passthrough", retry_max_retries=2)
+    for worker in workers[:-1]:
+        await worker.stop()
+
+    assert (await client.chat()).status == 200
+
+
+async def test_a_dying_engine_that_fails_its_whole_queue_loses_no_request(rig):
+    first, _, client = await pair(rig, "http", retry_budget_ratio=0)
+    hold = first.hold(head=True)
+    first.fail(500, times=None)
+    replies = asyncio.gather(*(client.chat() for _ in range(150)))
+    await first.called(150)
+
+    hold.release()
+
+    assert {reply.status for reply in await replies} == {200}
+
+
+async def test_an_unseen_answer_starts_again_on_the_other_lane(rig):
+    grpc, http = await rig.worker("grpc"), await rig.worker("http")
+    client = await rig.gateway(
+        grpc, http, disable_migration=True, retry_max_retries=2, retry_initial_backoff_ms=0
+    )
+    grpc.fail(500, after=3, times=None)
+
+    replies = [(await client.chat(max_tokens=6)).data for _ in range(2)]
+
+    assert [reply["choices"][0]["message"]["content"] for reply in replies] == [http.expected(HELLO, 6)] * 2
+    assert grpc.calls
+
+
+async def test_a_stream_waits_for_its_only_worker_to_return(rig, monkeypatch):
+    monkeypatch.setattr("herder.pipeline.attempts.RESUME_WAIT_SECS", 60)
+    worker = await rig.worker()
+    client = await rig.gateway(worker)
+    worker.hold(after=3, times=1)
+
+    body = {"messages": HELLO, "stream": True, "max_tokens": 8}
+    async with client.session.post(f"{client.url}/v1/chat/completions", json=body) as reply:
+        await worker.stop()
+        await client.until_statuses("not_ready")
+        await worker.start()
+        assert streamed_text(events_of(await reply.text())) == worker.expected(HELLO, 8)
+
+
+async def test_a_worker_restarted_with_another_model_never_answers_for_the_old_one(rig):
+    old = await rig.worker(model="old")
+    client = await rig.gateway(old, policy="round_robin")
+
+    await old.stop()
+    new = await rig.worker(model="new", port=old.port)
+
+    assert ((await client.chat(model="old")).status in (404, 503), new.calls) == (True, [])

@@ -197,3 +197,20 @@ async def test_shutting_down_turns_readiness_off_and_lets_open_requests_end(rig)
     await stopping
     with pytest.raises(aiohttp.ClientConnectionError):
         await client.get("/health")
+
+
+async def test_requests_that_outlast_the_grace_period_are_told(rig):
+    worker = await rig.worker()
+    worker.hold(after=2)
+    settings = GatewaySettings(
+        port=0, prometheus_port=0, worker_urls=(worker.url,), shutdown_grace_period_secs=0
+    )
+
+    async with Gateway(settings) as gateway:
+        await gateway.wait_ready()
+        client = await rig.client(gateway.url)
+        whole = asyncio.create_task(client.chat())
+        await worker.called()
+        stream = await client.session.post(client.url + CHAT, json={"messages": HELLO, "stream": True})
+
+    assert ((await whole).status, events_of(await stream.text())[-1]["error"]["code"]) == (503, "draining")

@@ -26,10 +26,13 @@ class StreamWatch(Protocol):
     finished: bool
     """The worker ended the stream properly, or with an error event of its own."""
     failed: bool
-    """The worker sent an error event."""
+    """The worker sent an error event, or gave up on a choice."""
 
     def scan(self, events: bytes) -> bytes:
         """Takes whole events and returns those to forward: all, less an end marker that came too early."""
+
+    def missing_end(self) -> bytes:
+        """The end marker, if it is all that the stream still lacks."""
 
     def usage(self) -> Usage:
         """The usage so far: as reported, or else with one completion token for each event."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from herder.api.openai_errors import error_event
-from herder.api.sse import HEARTBEAT, split_events
+from herder.api.sse import DONE, HEARTBEAT, split_events
 from herder.core.errors import HerderError
 from herder.core.events import Usage
 
@@ -18,6 +18,8 @@ class DoneWatch(ABC):
         self.failed = False
         self._choices = choices
         self._ended: set[int] = set()
+        self._gives_reasons: bool | None = None
+        """A simple worker's chunks have no such field, so only its `[DONE]` can mark the end."""
 
     @abstractmethod
     def usage(self) -> Usage: ...
@@ -31,13 +33,17 @@ class DoneWatch(ABC):
             if name == b"error":
                 self._fail()
             elif data.startswith(b"[DONE]"):
-                if len(self._ended) < self._choices:
+                if self.failed or (len(self._ended) < self._choices and self._gives_reasons is not False):
                     continue
                 self.finished = True
             elif data:
+                self._gives_reasons = self._gives_reasons or b'"finish_reason"' in data
                 self._read(event, data)
             kept.append(event)
         return b"".join(kept)
+
+    def missing_end(self) -> bytes:
+        return DONE if len(self._ended) >= self._choices and not self.finished else b""
 
     def heartbeat(self) -> bytes:
         return HEARTBEAT
@@ -47,7 +53,7 @@ class DoneWatch(ABC):
 
     def _end_choice(self, index: int, reason: object) -> None:
         if reason in _FAILURES:
-            self._fail()
+            self.failed = True
         else:
             self._ended.add(index)
 

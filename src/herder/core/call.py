@@ -1,12 +1,16 @@
 """Who is asking. A call is always an argument, never ambient state."""
 
 import math
+import time
 from collections.abc import Mapping
 from typing import Protocol
 
 from msgspec import Struct, field
 
 from herder.core.events import Usage
+
+TIMER_SLACK = 0.005
+"""How early the event loop may fire a timer."""
 
 
 class Source(Protocol):
@@ -62,3 +66,7 @@ class Call(Struct, kw_only=True):
     """Of the call's generations that have ended, however they ended."""
     worker_id: str | None = None
     """The worker of the latest attempt."""
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() >= self.deadline - TIMER_SLACK

@@ -63,6 +63,7 @@ class Fault(enum.Enum):
 
     CLIENT = "client"  # Never retried, never held against the worker.
     BUSY = "busy"  # Retried elsewhere, never held against the worker.
+    STALE = "stale"  # As BUSY, but never tried again: it no longer serves what it said, and is asked anew.
     WORKER = "worker"  # Retried elsewhere, and counted by the breaker.
     UNREACHABLE = "unreachable"  # As WORKER, and the worker is checked at once.
 
@@ -78,6 +79,8 @@ class WorkerError(HerderError):
 
     status = 502
     code = "worker_error"
+    dispatched = True
+    """False if the worker never got the request."""
 
     def __init__(
         self, message: str, fault: Fault = Fault.WORKER, *, status: int | None = None, code: str | None = None

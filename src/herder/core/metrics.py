@@ -68,6 +68,13 @@ class Metrics:
         self._buckets = sorted(duration_buckets) or DURATION_BUCKETS
         self.all: list[Metric] = []
 
+    def forget(self, label: str, value: str) -> None:
+        """Drops the counters of something that is gone for good."""
+        for metric in self.all:
+            if isinstance(metric, Counter) and label in metric.labels:
+                place = metric.labels.index(label)
+                metric.values = {key: count for key, count in metric.values.items() if key[place] != value}
+
     def counter(self, name: str, description: str, *labels: str) -> Counter:
         self.all.append(counter := Counter(name, description, labels))
         return counter

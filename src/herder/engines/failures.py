@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from herder.api.openai_errors import error_message
 from herder.core.errors import Fault, WorkerError
-from herder.net.endpoint import NetworkError, Unanswered
+from herder.net.endpoint import NetworkError, Unanswered, Unconnected
 from herder.net.grpc import Code, GrpcError
 from herder.net.http2 import StreamReset
 
@@ -31,6 +31,7 @@ STATUS_OF_CODE = {
 TOO_LONG = re.compile(
     r"maximum (context|model) length|model's context length|^prompt is too long", re.IGNORECASE
 )
+NO_SUCH_MODEL = re.compile(r"\b(model|adapter)\b.{0,300}(does not exist|not found)", re.IGNORECASE)
 STATUS_OF_TYPE = {"invalid_request_error": 400, "rate_limit_error": 429, "overloaded_error": 529}
 """For error events that name no status."""
 
@@ -50,6 +51,8 @@ def refusal(status: int, message: str, code: str | None = None) -> WorkerError:
     fault = Fault.of_status(status)
     if status == 400 and TOO_LONG.search(message):
         code = "context_length_exceeded"
+    elif status == 404 and NO_SUCH_MODEL.search(message):
+        fault, code = Fault.STALE, "model_not_found"
     elif fault is not Fault.WORKER:
         code = code or ("invalid_request" if fault is Fault.CLIENT else "worker_busy")
     error = WorkerError(
@@ -59,7 +62,7 @@ def refusal(status: int, message: str, code: str | None = None) -> WorkerError:
     return error
 
 
-def http_refusal(status: int | None, body: bytes) -> WorkerError:
+def http_refusal(status: int | None, body: bytes, retry_after: bytes = b"") -> WorkerError:
     """From an error reply, or from an error event, which has no status unless it names one."""
     try:
         parsed = msgspec.json.decode(body, type=_ErrorBody)
@@ -73,6 +76,8 @@ def http_refusal(status: int | None, body: bytes) -> WorkerError:
     code = details.code if isinstance(details.code, str) else None
     error = refusal(status if 400 <= status < 600 else 502, error_message(body), code)
     error.param = details.param
+    if retry_after.strip().isdigit():
+        error.retry_after = float(retry_after[:9])
     return error
 
 
@@ -91,6 +96,8 @@ class WorkerErrors:
             raise refusal(503, f"The worker failed: {error}") from error
         if isinstance(error, NetworkError):
             status = 504 if isinstance(error, Unanswered) else 502
-            raise WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE, status=status) from error
+            failure = WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE, status=status)
+            failure.dispatched = not isinstance(error, Unconnected)
+            raise failure from error
         if isinstance(error, DecodeError):
             raise WorkerError("The worker failed: it sent a malformed message") from error

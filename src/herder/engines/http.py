@@ -1,6 +1,7 @@
 """Engines that serve the OpenAI API over HTTP."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
@@ -34,14 +35,17 @@ class OpenAiHttp:
             await self._client.request("POST", self._prefix + path, sink, headers, body, call.flow)
 
     async def describe(self) -> EngineInfo:
+        denied = False
         try:
             models = await self._fetch("GET", "/v1/models")
         except WorkerError as error:
             # A worker that takes only its clients' own keys cannot be asked what it serves.
             if error.status != 401 or self.api_key:
                 raise
-            models = None
-        model_info = await self._optional("/model_info", "/get_model_info")
+            models, denied = None, True
+        # Without a list, this is what names the model, and its failure must not pass for silence.
+        ask = self._optional if models or denied else partial(self._fetch, "GET")
+        model_info = await ask("/model_info", "/get_model_info")
         server_info = await self._optional("/server_info", "/get_server_info")
         if models is None and model_info is None:
             await self.check_health()

@@ -43,9 +43,12 @@ class VllmGrpc:
 
     def __init__(self, channel: GrpcChannel) -> None:
         self._channel = channel
+        self._described: tuple[str, str] | None = None
+        self._session: object = None
         self.api_key: str | None = None
 
     async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
+        await self._confirm_model()
         stream = GenerateStream(job, sink)
         metadata = self._metadata(call)
         try:
@@ -65,6 +68,7 @@ class VllmGrpc:
         return stream.end
 
     async def embed(self, job_id: str, ids: TokenIds, call: Call) -> Sequence[float]:
+        await self._confirm_model()
         request = pb.EmbedRequest(request_id=job_id, tokenized=pb.TokenizedInput(input_ids=ids))
         return (await self._ask("Embed", pb.EmbedResponse, request, call)).embedding[:]
 
@@ -79,6 +83,7 @@ class VllmGrpc:
             prompt_logprobs=True,
             cache_events=True,
         )
+        self._described, self._session = (model.served_model_name, model.model_path), self._channel.session
         facts = {key: getattr(model, key) for key in MODEL_LABELS}
         facts |= {key: getattr(server, key) for key in SERVER_LABELS}
         return EngineInfo(
@@ -106,6 +111,7 @@ class VllmGrpc:
             raise WorkerError(f"The worker says that it is unhealthy: {reply.message}")
 
     async def loads(self) -> Sequence[Load]:
+        await self._confirm_model()
         request = pb.GetLoadsRequest(include=["core", "disagg", "queues", "memory"])
         reply = await self._ask("GetLoads", pb.GetLoadsResponse, request)
         return [Load(**{key: getattr(rank, key) for key in Load.__struct_fields__}) for rank in reply.loads]
@@ -157,6 +163,15 @@ class VllmGrpc:
 
     def disconnect(self) -> None:
         self._channel.disconnect()
+
+    async def _confirm_model(self) -> None:
+        """A job names no model, so a worker that was restarted with another would answer it all the same."""
+        if self._described is None or (self._session and self._session is self._channel.session):
+            return
+        model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
+        if (model.served_model_name, model.model_path) != self._described:
+            raise WorkerError("The worker now serves another model", Fault.STALE, status=503)
+        self._session = self._channel.session
 
     async def _own_capabilities(self) -> WorkerCapabilities | None:
         try:

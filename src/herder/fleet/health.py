@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from herder.core.errors import WorkerError
 from herder.engines.base import Engine
 from herder.fleet.breaker import BreakerState
@@ -53,64 +55,76 @@ class HealthCheck:
         self._gone = gone
         self._failures = 0
         self._successes = 0
+        self._described = time.monotonic()
 
     async def run(self) -> None:
+        stalled = False
         while True:
-            await self._check()
-            await self._wait_until_due()
+            await self._check(describe=not stalled and self._member.health is not Status.PENDING)
+            stalled = await self._wait_until_due()
 
-    async def _wait_until_due(self) -> None:
+    async def _wait_until_due(self) -> bool:
+        """Returns whether the only reason for the check is that the worker is silent."""
         member = self._member
         if member.health is Status.READY and self._failures:
             await asyncio.sleep(RECHECK_SECS)
         elif member.health is not Status.READY or member.breaker.state is BreakerState.OPEN:
             await asyncio.sleep(RECHECK_SECS if self._successes else PROBE_SECS)
         else:
-            await self._watch_while_well()
+            return await self._watch_while_well()
+        return False
 
-    async def _watch_while_well(self) -> None:
+    async def _watch_while_well(self) -> bool:
         member, own = self._member, self._member.worker.spec.health
         interval = override(own.check_interval_secs, self._settings.health_check_interval_secs)
-        due = time.monotonic() + interval
+        due = self._described + interval
         await asyncio.sleep(min(RECHECK_SECS, interval))
-        while not member.check_now.is_set():
+        while not member.check_now.is_set() and not (self._enabled and time.monotonic() >= due):
             outputs, was_busy = member.worker.outputs, member.worker.load
             left = due - time.monotonic() if self._enabled else PROBE_SECS
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(left, self._settings.worker_stall_secs)):
                     await member.check_now.wait()
             stalled = was_busy and member.worker.load and outputs == member.worker.outputs
-            if self._enabled and (stalled or time.monotonic() >= due):
-                return
+            if self._enabled and stalled:
+                return not member.check_now.is_set() and time.monotonic() < due
+        return False
 
     @property
     def _enabled(self) -> bool:
         own = self._member.worker.spec.health.disable_health_check
         return not override(own, self._settings.disable_health_check)
 
-    async def _check(self) -> None:
-        member = self._member
-        timeout = override(member.worker.spec.health.timeout_secs, self._settings.health_check_timeout_secs)
+    async def _check(self, describe: bool) -> None:
+        member, worker = self._member, self._member.worker
+        timeout = override(worker.spec.health.timeout_secs, self._settings.health_check_timeout_secs)
         member.check_now.clear()
-        outputs = member.worker.outputs
+        outputs = worker.outputs
         try:
-            await within(timeout, self._probe())
+            if self._enabled:
+                await within(timeout, self._engine.check_health())
+            if describe:
+                await self._describe(timeout)
         except WorkerError as error:
-            self._counters.checks.add((member.worker.spec.worker_type, "failure"))
-            self._failed(error, frozen=error.status == 504 and outputs == member.worker.outputs)
+            self._counters.checks.add((worker.spec.worker_type, "failure"))
+            self._failed(error, frozen=error.status == 504 and outputs == worker.outputs)
         else:
-            self._counters.checks.add((member.worker.spec.worker_type, "success"))
+            self._counters.checks.add((worker.spec.worker_type, "success"))
             self._passed()
 
-    async def _probe(self) -> None:
-        """Also learns of another model after a restart, and of adapters that were loaded since."""
-        if self._enabled:
-            await self._engine.check_health()
+    async def _describe(self, seconds: float) -> None:
+        """Learns of another model after a restart, and of adapters that were loaded since."""
         worker = self._member.worker
-        if (
-            self._member.health is not Status.PENDING
-            and (info := await self._engine.describe()) != worker.info
-        ):
+        self._described = time.monotonic()
+        try:
+            info = await within(seconds, self._engine.describe())
+        except WorkerError as error:
+            if error.dispatched:
+                return  # It is alive, so what it said before stands.
+            raise
+        if replace(info, labels=worker.info.labels) == worker.info:
+            worker.info = info
+        else:
             self._observer.worker_left(worker)
             worker.info = info
             self._observer.worker_joined(worker)
@@ -137,6 +151,8 @@ class HealthCheck:
 
     def _passed(self) -> None:
         member = self._member
+        if self._failures:
+            member.breaker.worker_returned()
         self._failures = 0
         member.problem = None
         if member.health is Status.NOT_READY:
@@ -145,8 +161,6 @@ class HealthCheck:
             if self._successes < override(own, self._settings.health_success_threshold):
                 return
             self._observer.cache_lost(member.worker)
-        if member.doubted:
-            member.breaker.worker_returned()
         self._successes = 0
         member.breaker.probe_passed()
         member.doubt(False)

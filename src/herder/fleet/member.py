@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from herder.core.errors import Fault
 from herder.engines.base import Engine
 from herder.fleet.breaker import Breaker, BreakerState
 from herder.fleet.metrics import FleetCounters
@@ -63,14 +62,9 @@ class Member:
         self._counters.outcomes.add((self.worker.url, "success"))
         self.breaker.succeeded()
 
-    def failed(self, fault: Fault) -> None:
-        if fault in (Fault.CLIENT, Fault.BUSY):
-            return
+    def failed(self) -> None:
         self._counters.outcomes.add((self.worker.url, "failure"))
         self.breaker.failed()
-        if fault is Fault.UNREACHABLE:
-            self.doubt(True)
-            self.check_now.set()
 
     def doubt(self, doubted: bool) -> None:
         if doubted != self.doubted:

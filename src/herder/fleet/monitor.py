@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from herder.core.errors import SetupError, WorkerError
+from herder.core.errors import Fault, SetupError, WorkerError
 from herder.engines.base import Engine, TokenEngine
 from herder.engines.connector import Connector
 from herder.engines.urls import parse_worker_url
@@ -77,9 +77,10 @@ class Monitor:
                 )
                 engine, self._worker.info = await within(DESCRIBE_SECS, detection)
                 return engine
-            except (WorkerError, SetupError) as error:
+            except Exception as error:
                 if member.problem != str(error):
-                    log.info("Waiting for worker %s. %s", self._worker.url, error)
+                    unexpected = not isinstance(error, WorkerError | SetupError)
+                    log.info("Waiting for worker %s. %s", self._worker.url, error, exc_info=unexpected)
                 member.problem = str(error)
             if time.monotonic() >= give_up:
                 member.set_health(Status.FAILED)
@@ -90,8 +91,10 @@ class Monitor:
         while True:
             try:
                 self._worker.reports = await within(self._settings.health_check_timeout_secs, engine.loads())
-            except WorkerError:
+            except WorkerError as error:
                 self._worker.reports = ()
+                if error.fault in (Fault.UNREACHABLE, Fault.STALE):
+                    self._member.check_now.set()
             await asyncio.sleep(self._settings.load_monitor_interval)
 
     async def _follow_cache(self, engine: TokenEngine) -> None:

@@ -38,7 +38,8 @@ class Fleet:
         self.observers: list[FleetObserver] = []
         self.version = 0
         """Grows whenever who serves what, or who is available, may have changed."""
-        add_fleet_gauges(metrics, self.members.values())
+        self._metrics = metrics
+        add_fleet_gauges(metrics, self._by_url.values())
 
     async def start(self) -> None:
         await self._connector.check_certificates()
@@ -128,6 +129,8 @@ class Fleet:
             await asyncio.sleep(DRAIN_POLL_SECS)
         del self.members[worker.id]
         self._monitors.pop(worker.id).cancel()
+        if worker.url not in self._by_url:
+            self._metrics.forget("worker", worker.url)
         self.changed()
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:

@@ -17,7 +17,11 @@ class NetworkError(Exception):
     """The peer could not be reached, went away or broke the protocol. The message names no address."""
 
 
-class Unanswered(NetworkError):
+class Unconnected(NetworkError):
+    """Nothing was sent."""
+
+
+class Unanswered(Unconnected):
     """The peer neither accepted nor refused."""
 
 
@@ -41,7 +45,7 @@ class Endpoint:
         except TimeoutError:
             raise Unanswered(f"no connection within {CONNECT_TIMEOUT:g} s") from None
         except OSError as error:
-            raise NetworkError(_explain(error)) from error
+            raise Unconnected(_explain(error)) from error
         return protocol
 
 

@@ -126,6 +126,11 @@ class GrpcChannel:
         self._connections: list[Http2Connection] = []
         self._connecting: asyncio.Task[NetworkError | None] | None = None
 
+    @property
+    def session(self) -> object | None:
+        """Stays the same for as long as the server cannot have been restarted."""
+        return next((each for each in self._connections if each.accepting), None)
+
     async def stream(
         self,
         method: str,

@@ -16,7 +16,8 @@ MAX_HEAD_BYTES = 2**20
 class ReplySink(Protocol):
     """An exception from either method ends the request, and is raised to its sender."""
 
-    def head(self, status: int, content_type: str) -> None: ...
+    def head(self, status: int, headers: Mapping[bytes, bytes]) -> None:
+        """The headers' names are in lower case."""
 
     def body(self, data: bytes) -> None: ...
 
@@ -27,7 +28,7 @@ class WholeReply:
         self.content = bytearray()
         self._limit = limit
 
-    def head(self, status: int, content_type: str) -> None:
+    def head(self, status: int, headers: Mapping[bytes, bytes]) -> None:
         self.status = status
 
     def body(self, data: bytes) -> None:
@@ -124,7 +125,7 @@ class _Connection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status >= 200 and self._sink is not None:
             self._in_body = True
-            self._sink.head(status, self._headers.get(b"content-type", b"").decode("latin-1"))
+            self._sink.head(status, self._headers)
 
     def on_body(self, data: bytes) -> None:
         if self._sink is not None:

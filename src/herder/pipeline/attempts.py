@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections.abc import Sequence
 from typing import Protocol
 
 from herder.core.capabilities import EngineInfo
@@ -22,6 +23,10 @@ log = logging.getLogger(__name__)
 
 BUDGET_LIMIT = 100.0
 """The retries that a quiet gateway has saved up."""
+LONGEST_ADVISED_WAIT = 1.0
+"""A worker that asks for a longer one is not tried again; the client gets its `Retry-After`."""
+RESUME_WAIT_SECS = 3.0
+RESUME_POLL_SECS = 0.1
 
 
 class Work(Protocol):
@@ -44,7 +49,7 @@ class Work(Protocol):
 class Attempts:
     """Retries that could multiply the load on a struggling fleet are paid from a budget that requests earn.
 
-    Moving on from a worker that is dead or busy adds no work, and is free.
+    A request's first move to another worker is free, and so is moving on from one that is dead or busy.
     """
 
     def __init__(self, settings: RetrySettings, router: Router, metrics: Metrics) -> None:
@@ -58,29 +63,25 @@ class Attempts:
         self._budget = min(BUDGET_LIMIT, self._budget + self._settings.retry_budget_ratio)
         failed: set[Worker] = set()
         error: WorkerError | None = None
-        waits = 0
-        for _ in range(self._limit):
+        used = waits = 0
+        while used < self._limit:
+            used += 1
             candidates = run.pool.candidates(work.objection, failed)
             if not candidates:
-                if self._limit == 1 or not (run.last_resort or run.answering):
+                if not self._worth_waiting(run, error):
                     break
-                await asyncio.sleep(self._backoff(waits))
+                candidates = await self._wait_for_workers(run, work, failed, self._backoff(waits))
                 waits += 1
-                candidates = run.pool.candidates(work.objection, failed) or run.pool.candidates(
-                    work.objection
-                )
-            if not candidates:
-                continue
-            if error and not self._may_retry(run, work, error, again=candidates[0] in failed):
+                if not candidates and not work.resuming:
+                    continue
+            if not candidates or (error and not self._may_retry(run, work, error, failed, candidates[0])):
                 break
             with self._router.lease(work.query, candidates) as lease:
-                member = run.pool.members[lease.worker]
-                error = await self._attempt(run, work, member, lease)
+                error = await self._attempt(run, work, run.pool.members[lease.worker], lease)
             if error is None:
                 return
-            if lease.worker not in failed:
-                # One request that no worker can serve must not open a breaker by itself.
-                member.failed(error.fault)
+            if not error.dispatched and lease.worker not in failed and self._limit > 1:
+                used -= 1  # Many workers can die together, and finding that out costs them nothing.
             failed.add(lease.worker)
             if error.fault is Fault.CLIENT or not work.recover():
                 raise error
@@ -96,21 +97,44 @@ class Attempts:
         run.call.worker_id = member.worker.id
         run.connection_mode = member.connection_mode
         self._metrics.started(run, member)
+        outputs = member.worker.outputs
         try:
             await work.attempt(member.engine, lease)
         except WorkerError as error:
             self._metrics.failed(run, member, error)
+            _blame(run, member, error.fault)
             if error.fault is not Fault.CLIENT:
                 log.warning("Request %s on %s: %s", run.call.id, member.worker.url, error.message)
             return error
+        except asyncio.CancelledError:
+            if run.call.overdue and member.worker.outputs == outputs:
+                _blame(run, member, Fault.WORKER)
+            raise
         self._metrics.succeeded(run)
         member.succeeded()
         return None
 
-    def _may_retry(self, run: Run, work: Work, error: WorkerError, again: bool) -> bool:
+    def _worth_waiting(self, run: Run, error: WorkerError | None) -> bool:
+        if error and (error.fault is Fault.STALE or (error.retry_after or 0) > LONGEST_ADVISED_WAIT):
+            return False
+        return self._limit > 1 and (run.last_resort or run.answering)
+
+    async def _wait_for_workers(
+        self, run: Run, work: Work, failed: set[Worker], backoff: float
+    ) -> Sequence[Worker]:
+        await asyncio.sleep(backoff)
+        # A client can repeat a request, but not half of an answer, so that waits for a worker to return.
+        for _ in range(round(RESUME_WAIT_SECS / RESUME_POLL_SECS) if work.resuming else 0):
+            if run.pool.has_trusted():
+                break
+            await asyncio.sleep(RESUME_POLL_SECS)
+        return run.pool.candidates(work.objection, failed) or run.pool.candidates(work.objection)
+
+    def _may_retry(self, run: Run, work: Work, error: WorkerError, failed: set[Worker], next: Worker) -> bool:
+        again = next in failed
         if work.resuming:
             self._metrics.migrations.add((run.pool.model,))
-        elif error.fault is Fault.WORKER or (again and error.fault is Fault.BUSY):
+        elif error.dispatched and (again or (error.fault is Fault.WORKER and len(failed) > 1)):
             if self._budget < 1:
                 return False
             self._budget -= 1
@@ -122,3 +146,13 @@ class Attempts:
         growth = settings.retry_backoff_multiplier ** min(waits, 64)
         milliseconds = min(settings.retry_initial_backoff_ms * growth, settings.retry_max_backoff_ms)
         return milliseconds / 1000 * (1 + random.uniform(-1, 1) * settings.retry_jitter_factor)
+
+
+def _blame(run: Run, member: Member, fault: Fault) -> None:
+    if fault in (Fault.STALE, Fault.UNREACHABLE):
+        member.check_now.set()
+    if fault is Fault.UNREACHABLE:
+        member.doubt(True)
+    if fault in (Fault.WORKER, Fault.UNREACHABLE) and member.worker not in run.blamed:
+        run.blamed.add(member.worker)
+        member.failed()

@@ -16,21 +16,35 @@ class Gate:
     def __init__(self, settings: RequestSettings, metrics: Metrics) -> None:
         self._timeout = settings.request_timeout_secs
         self._admission = Admission(settings, metrics)
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._closed = False
         self.draining = False
 
     def refuse_if_draining(self) -> None:
         if self.draining:
             raise Unavailable("The gateway is shutting down", code="draining", retry_after=1)
 
+    def expire_all(self) -> None:
+        """Ends the open requests now, each with its API's own error."""
+        self._closed = True
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
+
     @asynccontextmanager
     async def admit(self, call: Call) -> AsyncIterator[None]:
         self.refuse_if_draining()
         deadline = asyncio.timeout(call.deadline - time.monotonic())
+        self._deadlines.add(deadline)
         try:
             async with deadline, self._admission:
                 yield
         except TimeoutError:
             if not deadline.expired():
                 raise
+            if self._closed:
+                self.refuse_if_draining()
             message = f"The request was not finished within {self._timeout:g} s (--request-timeout-secs)"
             raise HerderError(message, status=504, code="request_timeout") from None
+        finally:
+            self._deadlines.remove(deadline)

@@ -18,6 +18,7 @@ from herder.pipeline.embedding import Embedding
 from herder.pipeline.jobs import refuse_relay_only
 from herder.pipeline.metrics import RequestMetrics
 from herder.pipeline.offload import Offload, prompt_bytes
+from herder.pipeline.recording import Recording
 from herder.pipeline.relay import Original, Relay
 from herder.pipeline.run import Run
 from herder.pipeline.translate import RelayOrTranslation, Translation
@@ -48,6 +49,17 @@ class Lanes:
         """The answer goes to `events`, unless a worker's own reply is relayed to `original.output`."""
 
         async def on_tokens(run: Run, format: ModelFormat) -> None:
+            if request.stream or run.last_resort:
+                await into(events, run, format)
+                return
+            # Held back, so that another pool can still start the answer again.
+            try:
+                await into(held := Recording(), run, format)
+            finally:
+                run.answering = False
+            held.play(events)
+
+        async def into(events: Events, run: Run, format: ModelFormat) -> None:
             choices = [
                 Choice(
                     run, format, prompt, query, query.prompt_index * request.n + sample, events, self._migrate

@@ -8,7 +8,6 @@ from herder.fleet.member import Member
 from herder.pipeline.run import Run
 
 ROUTE = ("router_type", "backend_type", "model", "endpoint")
-TIMER_SLACK = 0.005
 
 
 class RequestMetrics:
@@ -48,9 +47,7 @@ class RequestMetrics:
         if run.first_output is not None:
             self._first_token.observe(route, run.first_output - started)
         if error is not None:
-            self._errors.add(
-                (*connected, "timeout" if now >= run.call.deadline - TIMER_SLACK else error_type(error))
-            )
+            self._errors.add((*connected, "timeout" if run.call.overdue else error_type(error)))
             return
         self._duration.observe(connected, now - started)
         self._generation.observe(route, now - started)

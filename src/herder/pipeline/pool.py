@@ -35,6 +35,10 @@ class Pool:
         errors = [objection(kind) for kind in self._kinds]
         return errors[-1] if errors and all(errors) else None
 
+    def has_trusted(self) -> bool:
+        self._refresh()
+        return bool(self._trusted)
+
     def candidates(self, objection: Objection, avoid: Collection[Worker] = ()) -> Sequence[Worker]:
         self._refresh()
         for workers in (self._trusted, self.available):

@@ -1,6 +1,11 @@
 """The relay lane: the client's own body goes to an HTTP worker, and the reply's bytes come back."""
 
+import re
+from codecs import BOM_UTF8
+from collections.abc import Mapping
 from typing import cast
+
+import msgspec
 
 from herder.api.base import Dialect, Exchange, StreamWatch
 from herder.api.patch import patch_body
@@ -16,6 +21,13 @@ from herder.routing.query import Query
 
 MAX_REPLY_BYTES = 2**30
 MAX_ERROR_BYTES = 2**16
+GAVE_UP = re.compile(rb'"finish_reason": ?(\{"type": ?)?"(abort|error)"')
+"""Model text cannot imitate it, since JSON escapes quotes."""
+
+
+def is_stream(status: int, headers: Mapping[bytes, bytes]) -> bool:
+    """Of the reply to a request for a stream. Simple servers label theirs as plain text, or not at all."""
+    return status == 200 and b"json" not in headers.get(b"content-type", b"").lower()
 
 
 class Original:
@@ -23,7 +35,7 @@ class Original:
 
     def __init__(self, dialect: Dialect[Exchange], body: bytes, model: str | None, output: Output) -> None:
         self.dialect = dialect
-        self.body = body
+        self.body = body.removeprefix(BOM_UTF8)
         self.model = model
         """As the body names it."""
         self.output = output
@@ -81,45 +93,51 @@ class _Reply:
 
     @property
     def finished(self) -> bool:
-        return self._flowing and self._watch is not None and self._watch.finished
+        watch = self._watch
+        return self._flowing and watch is not None and watch.finished and not watch.failed
 
-    def head(self, status: int, content_type: str) -> None:
+    def head(self, status: int, headers: Mapping[bytes, bytes]) -> None:
         self._status = status
-        self._content_type = content_type
-        if status == 200 and content_type.lower().startswith("text/event-stream"):
+        self._headers = headers
+        if self._run.request.stream and is_stream(status, headers):
             self._watch = self._original.dialect.watch(self._run.request)
 
     def body(self, data: bytes) -> None:
         self._lease.worker.outputs += 1
-        if self._watch is None:
+        if (watch := self._watch) is None:
             self._collect(data)
         elif events := self._splitter.feed(data):
-            events = self._watch.scan(events)
+            events = watch.scan(events)
             if self._flowing:
-                if events:
-                    self._write(events)
-            elif self._watch.failed:
-                raise http_refusal(None, _last_error(events))
-            elif b"data:" in events:
+                self._write(events)
+            elif b"data:" in events and not watch.failed:
                 self._flowing = True
-                self._original.watch = self._watch
+                self._original.watch = watch
                 self._begin_answer()
                 self._write(events)
+            if watch.failed:
+                raise _failure_in(events)
 
     def end(self) -> None:
         if self._watch is not None:
             if self._splitter.rest().strip().endswith((b"]", b"}")):
                 self.body(b"\n\n")
+            self.body(self._watch.missing_end())
             if not self.finished:
                 raise WorkerError("The worker ended its reply without a finish reason")
             return
-        self._pieces = [b"".join(self._pieces)]
+        self._pieces = [body := b"".join(self._pieces)]
         if self._status >= 300:
-            raise http_refusal(self._status, self._pieces[0])
+            raise http_refusal(self._status, body, self._headers.get(b"retry-after", b""))
         if self._run.request.stream:
             raise WorkerError("The worker did not stream its reply")
+        if not self._headers.keys() & {b"content-length", b"transfer-encoding"} and _is_cut(body):
+            raise WorkerError("The worker closed the connection in the middle of its reply")
+        if GAVE_UP.search(body):
+            raise _failure_in(b"")
         self._begin_answer()
-        self._original.output.send(self._pieces[0], self._status, self._content_type or "application/json")
+        content_type = self._headers.get(b"content-type", b"application/json").decode("latin-1")
+        self._original.output.send(body, self._status, content_type)
 
     def usage(self) -> Usage:
         return self._watch.usage() if self._watch else self._original.dialect.read_usage(self._pieces[0])
@@ -139,6 +157,16 @@ class _Reply:
             self._run.saw_output()
 
 
-def _last_error(events: bytes) -> bytes:
+def _failure_in(events: bytes) -> WorkerError:
     lines = [line for line in events.splitlines() if line.startswith(b"data:") and b'"error"' in line]
-    return lines[-1].removeprefix(b"data:") if lines else events
+    if lines and not GAVE_UP.search(lines[-1]):
+        return http_refusal(None, lines[-1].removeprefix(b"data:"))
+    return WorkerError("The worker gave up on the request")
+
+
+def _is_cut(body: bytes) -> bool:
+    try:
+        msgspec.json.decode(body, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "truncated" in str(error)
+    return False

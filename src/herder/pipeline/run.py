@@ -13,6 +13,7 @@ from herder.pipeline.pool import Pool
 class Run:
     __slots__ = (
         "answering",
+        "blamed",
         "call",
         "connection_mode",
         "first_output",
@@ -34,6 +35,8 @@ class Run:
         self.answering = False
         """The caller has been given a part of the answer, so no other pool can take over."""
         self.connection_mode = "none"
+        self.blamed: set[Worker] = set()
+        """Each counts one failure at most, so that a request that no worker can serve opens no breaker."""
 
     def name_on(self, worker: Worker) -> str | None:
         """What this worker calls the model."""

@@ -1,5 +1,6 @@
 """The translate lane: the request is worded in a dialect that the worker speaks, and its stream is read."""
 
+from collections.abc import Mapping
 from typing import cast
 
 import msgspec
@@ -17,7 +18,7 @@ from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
 from herder.formats.chat.system_messages import fold, merge_opening, opening_count
 from herder.pipeline.recording import Recording
-from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay
+from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay, is_stream
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -131,9 +132,10 @@ class _Reply:
         self._other = b""
         """A reply that is no stream."""
 
-    def head(self, status: int, content_type: str) -> None:
+    def head(self, status: int, headers: Mapping[bytes, bytes]) -> None:
         self._status = status
-        self._is_stream = status == 200 and content_type.lower().startswith("text/event-stream")
+        self._retry_after = headers.get(b"retry-after", b"")
+        self._is_stream = is_stream(status, headers)
 
     def body(self, data: bytes) -> None:
         self._lease.worker.outputs += 1
@@ -156,7 +158,7 @@ class _Reply:
 
     def end(self) -> None:
         if self._status >= 300:
-            raise http_refusal(self._status, self._other[:MAX_ERROR_BYTES])
+            raise http_refusal(self._status, self._other[:MAX_ERROR_BYTES], self._retry_after)
         if not self._is_stream:
             raise WorkerError("The worker did not stream its reply")
         if self._splitter.rest().strip().endswith(b"}"):

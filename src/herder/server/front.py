@@ -102,7 +102,7 @@ class Front:
             if name in self._forwarded or name.startswith("x-request-id-"):
                 forwarded[name] = headers[name]
         if not self._keys.checked and (key := headers.get("x-api-key")):
-            forwarded["authorization"] = f"Bearer {key.strip()}"
+            forwarded.setdefault("authorization", f"Bearer {key.strip()}")
         deadline = now + self._settings.request_timeout_secs
         return Call(
             id=request_id,

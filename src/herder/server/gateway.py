@@ -21,6 +21,9 @@ from herder.server.visit import Route
 from herder.server.worker_routes import worker_routes
 from herder.settings.gateway import GatewaySettings
 
+FAREWELL_SECS = 1.0
+"""For requests that outlast the grace period to be told so."""
+
 
 class Gateway:
     """Listens inside `async with`, which raises `SetupError` if it cannot start.
@@ -66,10 +69,15 @@ class Gateway:
         async with self._running:
             self._services.gate.draining = True
             if error is None:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._settings.shutdown_grace_period_secs):
-                        await self._front.wait_until_idle()
-                        await self._background.wait_until_idle()
+                await self._wait_until_idle(self._settings.shutdown_grace_period_secs)
+            self._services.gate.expire_all()
+            await self._wait_until_idle(FAREWELL_SECS)
+
+    async def _wait_until_idle(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._front.wait_until_idle()
+                await self._background.wait_until_idle()
 
     async def wait_ready(self) -> None:
         """Returns once some model can be served, and no tokenizer is still on its way."""

@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from functools import partial
 
 import msgspec
 
+from herder.api.base import Dialect, GenerationExchange
+from herder.api.chat.dialect import ChatDialect
 from herder.api.completions.dialect import CompletionsDialect
+from herder.api.embeddings import EmbeddingsDialect, EmbeddingsExchange
 from herder.core.call import Call
 from herder.core.errors import HerderError
 from herder.fleet.health import within
@@ -16,6 +20,11 @@ from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
 GENERATION_PROBE_SECS = 30.0
+PROBES: tuple[tuple[Dialect[GenerationExchange | EmbeddingsExchange], dict[str, object]], ...] = (
+    (CompletionsDialect(), {"prompt": "Hello", "max_tokens": 1}),
+    (ChatDialect(), {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}),
+    (EmbeddingsDialect(), {"input": "Hello"}),
+)
 
 
 def health_routes(services: Services) -> list[Route]:
@@ -69,17 +78,28 @@ class GenerationProbe:
 
     async def _probe(self) -> str | None:
         members = self._services.fleet.members.values()
-        dialect = CompletionsDialect()
-        for model in {m.model for m in members if m.available and m.worker.info.capabilities.generates}:
-            body = msgspec.json.encode({"model": model, "prompt": "Hello", "max_tokens": 1})
-            exchange, call, output = dialect.parse(body), Call(id="health", endpoint="health"), _Discarded()
-            generation = self._services.lanes.generate(
-                exchange.request, call, exchange.sink(call, output), Original(dialect, body, model, output)
-            )
-            try:
-                await within(GENERATION_PROBE_SECS, generation)
-            except HerderError as error:
-                # An HTTP worker that only embeds refuses the probe, which shows that it works.
-                if error.status >= 500:
-                    return error.message
+        # Providers charge for tokens.
+        for model in {m.model for m in members if m.available and not m.worker.info.capabilities.hosted}:
+            if error := await self._try_each_api(model):
+                return error.message
         return None
+
+    async def _try_each_api(self, model: str) -> HerderError | None:
+        lanes, output = self._services.lanes, _Discarded()
+        for dialect, fields in PROBES:
+            body = msgspec.json.encode({"model": model, **fields})
+            call = Call(id="health", endpoint="health")
+            exchange, original = dialect.parse(body), Original(dialect, body, model, output)
+            work: Awaitable[object]
+            if isinstance(exchange, EmbeddingsExchange):
+                work = lanes.embed(exchange.request, call, original)
+            else:
+                work = lanes.generate(exchange.request, call, exchange.sink(call, output), original)
+            try:
+                await within(GENERATION_PROBE_SECS, work)
+                return None
+            except HerderError as error:
+                refusal = error
+                if error.status not in (400, 404, 405, 501):
+                    break
+        return refusal

@@ -47,10 +47,10 @@ async def _generate(services: Services, dialect: Dialect[GenerationExchange], vi
     sink = exchange.sink(visit.call, visit.reply)
 
     def fail_stream(error: HerderError) -> None:
-        if original.watch:
-            visit.reply.write(original.watch.error_event(error))
-        else:
+        if original.watch is None:
             sink.fail(error)
+        elif not original.watch.finished:
+            visit.reply.write(original.watch.error_event(error))
 
     if exchange.request.stream:
         visit.fail_stream = fail_stream

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import math
+import time
 from collections.abc import Callable
+from email.utils import formatdate
+from functools import lru_cache
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
@@ -16,6 +19,11 @@ STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
 STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n"
+
+
+@lru_cache(maxsize=1)
+def _date_line(second: int) -> bytes:
+    return f"date: {formatdate(second, usegmt=True)}\r\n".encode()
 
 
 class Written(web.StreamResponse):
@@ -118,8 +126,9 @@ class Reply:
         self.status = status
         if self._call.worker_id:
             self.add_header("x-smg-routed-worker-id", self._call.worker_id)
-        return b"%b%b%bx-request-id: %b\r\n%b\r\n" % (
+        return b"%b%b%b%bx-request-id: %b\r\n%b\r\n" % (
             STATUS_LINES.get(status) or b"HTTP/1.1 %d Unknown\r\n" % status,
+            _date_line(int(time.time())),
             headers,
             self._headers,
             self._call.id.encode(),

@@ -127,7 +127,9 @@ async def _patch(fleet: Fleet, visit: Visit) -> None:
     fields = msgspec.to_builtins(member.worker.spec)
     for key, value in changes.items():
         if key in PATCHABLE:
-            fields[key] = fields[key] | value if key == "health" and isinstance(value, dict) else value
+            fields[key] = (
+                fields[key] | value if isinstance(value, dict) and isinstance(fields[key], dict) else value
+            )
         elif key in fields and value != fields[key]:
             raise InvalidRequest(f"PATCH changes only {', '.join(PATCHABLE)}; use PUT for {key}")
     fleet.replace(member, _spec(fields))

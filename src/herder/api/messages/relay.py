@@ -101,6 +101,9 @@ class MessagesWatch:
     def usage(self) -> Usage:
         return self._counts.usage()
 
+    def missing_end(self) -> bytes:
+        return b""
+
     def heartbeat(self) -> bytes:
         return PING
 

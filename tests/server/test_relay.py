@@ -1,0 +1,142 @@
+"""HTTP workers that are simpler, or fail more oddly, than the usual engines."""
+
+import asyncio
+import codecs
+import json
+
+import pytest
+
+from tests.server.rig import HELLO, events_of, streamed_text
+
+DONE = b"data: [DONE]\n\n"
+
+
+def chunk(text, **more):
+    return (
+        b"data: %b\n\n" % json.dumps({"choices": [{"index": 0, "delta": {"content": text}, **more}]}).encode()
+    )
+
+
+@pytest.fixture
+async def served(rig):
+    worker = await rig.worker("http")
+    return worker, await rig.gateway(worker, retry_initial_backoff_ms=0)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "content_type"),
+    [
+        ([chunk("a", finish_reason=None), chunk("b", finish_reason="stop")], "text/event-stream"),
+        ([chunk("a"), chunk("b"), DONE], "text/event-stream"),
+        ([chunk("a"), chunk("b", finish_reason="stop"), DONE.strip()], "text/plain"),
+    ],
+)
+async def test_either_sign_of_an_end_is_enough(served, chunks, content_type):
+    worker, client = served
+    worker.say_raw(*chunks, content_type=content_type)
+
+    events = events_of((await client.chat(stream=True)).raw)
+
+    assert (streamed_text(events), events[2:]) == ("ab", ["[DONE]"])
+
+
+@pytest.mark.parametrize(
+    "last", [chunk("", finish_reason="abort"), b'data: {"error": {"message": "dead"}}\n\n']
+)
+async def test_a_failure_in_mid_stream_ends_in_one_error_and_counts_against_the_worker(served, last):
+    worker, client = served
+    worker.say_raw(chunk("a", finish_reason=None), last, DONE)
+    hold = worker.hold(after=1)
+
+    async with client.session.post(
+        f"{client.url}/v1/chat/completions", json={"messages": HELLO, "stream": True}
+    ) as reply:
+        hold.release()
+        events = events_of(await reply.text())
+
+    assert ["error" in event for event in events] == [False] * (len(events) - 1) + [True]
+    assert await client.metric("smg_worker_cb_outcomes_total", outcome="failure") == 1
+
+
+async def test_a_whole_reply_that_the_worker_aborted_is_tried_again(served):
+    worker, client = served
+    worker.say_raw(b'{"choices": [{"finish_reason": "abort"}]}', content_type="application/json")
+
+    assert (await client.chat(max_tokens=2)).data["choices"][0]["finish_reason"] == "length"
+
+
+async def test_a_byte_order_mark_is_not_passed_on(served):
+    worker, client = served
+    body = json.dumps({"model": "sim", "messages": HELLO}).encode()
+
+    await client.post("/v1/chat/completions", codecs.BOM_UTF8 + body)
+
+    assert worker.calls[0].body == body
+
+
+async def test_a_worker_that_has_dropped_the_model_is_passed_over(rig):
+    first, second = await rig.worker("http"), await rig.worker("http")
+    client = await rig.gateway(first, second, policy="passthrough")
+    first.fail(404, "The model `sim` does not exist.")
+
+    assert ((await client.chat()).status, len(second.calls)) == (200, 1)
+
+
+@pytest.fixture
+async def bare(rig):
+    """A server that closes the connection after each reply, and has only the routes in `replies`."""
+    replies = {"/health": b"200 OK\r\n\r\n", "/get_model_info": b'200 OK\r\n\r\n{"model_path": "sim"}'}
+
+    async def serve(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0] or 0))
+        writer.write(b"HTTP/1.0 " + replies.get(head.split()[1].decode(), b"404 No\r\n\r\n"))
+        writer.close()
+
+    server = await rig.stack.enter_async_context(await asyncio.start_server(serve, "127.0.0.1", 0))
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    return replies, await rig.gateway(url, retry_initial_backoff_ms=0, health_check_interval_secs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"), [(b'{"choices": []}', 200), (b'{"choices": [{"a": {}', 502), (b"", 502)]
+)
+async def test_a_reply_that_only_a_close_ends_must_be_whole(bare, body, status):
+    replies, client = bare
+    replies["/v1/chat/completions"] = b"200 OK\r\n\r\n" + body
+
+    assert (await client.chat()).status == status
+
+
+async def test_a_long_retry_after_goes_to_the_client(bare):
+    replies, client = bare
+    replies["/v1/chat/completions"] = b'429 Slow\r\nRetry-After: 30\r\n\r\n{"error": "Slow down"}'
+
+    reply = await client.chat()
+
+    assert (reply.status, reply.headers["retry-after"], reply.data["error"]["message"]) == (
+        429,
+        "30",
+        "Slow down",
+    )
+    assert await client.metric("smg_worker_requests_total") == 1
+
+
+async def test_a_failing_info_route_changes_nothing(bare):
+    replies, client = bare
+    replies["/get_model_info"] = b"503 Busy\r\n\r\n"
+
+    checks = await client.metric("smg_worker_health_checks_total")
+    while await client.metric("smg_worker_health_checks_total") < checks + 5:  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+
+    assert [(worker["model_id"], worker["status"]) for worker in await client.workers()] == [("sim", "ready")]
+
+
+async def test_the_generation_probe_fails_unless_some_api_answers(bare):
+    replies, client = bare
+    assert (await client.get("/health_generate")).status == 503
+
+    replies["/v1/embeddings"] = b"200 OK\r\n\r\n{}"
+
+    assert (await client.get("/health_generate")).status == 200

@@ -13,6 +13,9 @@ class BlocksStored(Struct, frozen=True):
     blocks: Sequence[int]
     token_ids: TokenIds
     block_size: int
+    media: Sequence[Sequence[tuple[str, int]]] = ()
+    """Empty, or for each block the items that overlap it: the hash, and the item's offset from the block's
+    start, which is negative where the item began in an earlier block."""
 
 
 class BlocksRemoved(Struct, frozen=True):

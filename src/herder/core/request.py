@@ -27,6 +27,8 @@ class ToolCall(Struct):
 class MediaRef(Struct):
     modality: Literal["image", "video", "audio"]
     url: str
+    options: dict[str, Any] | None = None
+    """The part's own preprocessing options, such as `detail` or `fps`."""
 
 
 Part = Text | Reasoning | ToolCall | MediaRef
@@ -110,6 +112,15 @@ class Templating(Struct, frozen=True, kw_only=True):
     variables: dict[str, Any] | None = None
 
 
+class MediaOptions(Struct, frozen=True):
+    """How all of a request's media is preprocessed."""
+
+    processor: dict[str, Any] | None = None
+    """`mm_processor_kwargs`."""
+    io: dict[str, Any] | None = None
+    """`media_io_kwargs`, by modality."""
+
+
 class Request(Struct, kw_only=True):
     model: str | None
     """None stands for the fleet's only model."""
@@ -126,6 +137,7 @@ class Request(Struct, kw_only=True):
     sampling: Sampling = field(default_factory=Sampling)
     decoding: Decoding = Decoding()
     templating: Templating = Templating()
+    media_options: MediaOptions = MediaOptions()
     relay_only: tuple[str, ...] = ()
     """Parameters that change the answer and have no place above. Only relaying the body honours them."""
     unknown_fields: int = 0
@@ -133,3 +145,12 @@ class Request(Struct, kw_only=True):
     @property
     def choices(self) -> int:
         return self.n * (len(self.prompts) or 1)
+
+    def media(self) -> list[tuple[Message, MediaRef]]:
+        return [(each, part) for each in self.messages for part in each.parts if isinstance(part, MediaRef)]
+
+    def name_of(self, ref: MediaRef) -> str:
+        """Such as `Image 2`: its place among its kind, which is the same in every dialect."""
+        alike = [part for _, part in self.media() if part.modality == ref.modality]
+        number = next(number for number, part in enumerate(alike, 1) if part is ref)
+        return f"{ref.modality.capitalize()} {number}"

@@ -1,12 +1,16 @@
 """What the token lane needs from a model's format."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from herder.core.events import Events
 from herder.core.job import JobEnd, Logprob
 from herder.core.prompt import Prompt, TokenIds
 from herder.core.request import Request
+
+if TYPE_CHECKING:
+    from herder.formats.draft import Draft
+    from herder.formats.markup import Markup
 
 
 class Tokenizer(Protocol):
@@ -46,11 +50,21 @@ class ModelFormat(Protocol):
     sampling_defaults: dict[str, float]
     """From `generation_config.json`, under `Sampling`'s names."""
     context_length: int | None
+    media_files: Mapping[str, bytes]
+    """The configuration that says how media is preprocessed; empty for a model of text alone."""
 
     @property
     def tokenizer(self) -> Tokenizer: ...
 
-    def render(self, request: Request) -> list[Prompt]:
-        """One prompt for messages, or one for each plain prompt. Safe to call from several threads."""
+    def render(self, request: Request, markup: "Markup | None" = None) -> list[Prompt]:
+        """One prompt for messages, or one for each plain prompt. Safe to call from several threads.
+
+        It refuses media. In messages, the tokens that `markup` reserves stay text.
+        """
+
+    def draft(self, request: Request, markup: "Markup") -> "Draft":
+        """For messages with media, all of whose modalities `markup` has a mark for."""
+
+    def probe_markup(self) -> "Markup": ...
 
     def reader(self, request: Request, prompt: Prompt, choice: int, events: Events) -> Reader: ...

@@ -1,8 +1,10 @@
 """What a model's configuration files say."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, get_args
 
-from herder.formats.files import NAMED_TEMPLATES, ModelFiles
+from herder.core.media import Modality
+from herder.formats.files import MEDIA_FILES, NAMED_TEMPLATES, ModelFiles
 
 _SAMPLING_NAMES = {
     "temperature": "temperature",
@@ -13,6 +15,7 @@ _SAMPLING_NAMES = {
     "max_new_tokens": "max_tokens",
 }
 _LENGTH_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
+_ENCODERS = ("vision_config", "audio_config", "thinker_config", "img_processor")
 # Under these, `max_position_embeddings` is the scaled length already.
 _PRESCALED_ROPE = ("default", "llama3", "longrope", "su", "mrope")
 # `model_max_length` is about 1e30 where it is unknown.
@@ -70,6 +73,22 @@ class ModelConfig:
         if isinstance(found, list):
             return {entry["name"]: entry["template"] for entry in found}
         return {"default": found} if isinstance(found, str) else dict(found or {})
+
+    def media_files(self) -> dict[str, bytes]:
+        """Empty for a model of text alone."""
+        contents = self._files.contents
+        if contents.keys().isdisjoint(MEDIA_FILES) and self.model.keys().isdisjoint(_ENCODERS):
+            return {}
+        return {name: contents[name] for name in ("config.json", *MEDIA_FILES) if name in contents}
+
+    def placeholders(self, added_tokens: Mapping[str, int]) -> dict[Modality, str]:
+        texts, named, found = {token: text for text, token in added_tokens.items()}, self.named_tokens(), {}
+        for modality in get_args(Modality):
+            token = self.model.get(f"{modality}_token_id", self.model.get(f"{modality}_token_index"))
+            text = texts.get(token) if isinstance(token, int) else named.get(f"{modality}_token")
+            if text in added_tokens:
+                found[modality] = text
+        return found
 
     def eos_token_ids(self) -> set[int]:
         ids: set[int] = set()

@@ -12,7 +12,9 @@ from typing import Any
 from herder.core.errors import SetupError
 
 NAMED_TEMPLATES = "additional_chat_templates/"
+MEDIA_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
 _WANTED = (
+    *MEDIA_FILES,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",

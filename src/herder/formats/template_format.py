@@ -13,6 +13,9 @@ from herder.formats.base import Reader
 from herder.formats.chat.model import ChatModel
 from herder.formats.chat.replies import Replies
 from herder.formats.config import ModelConfig
+from herder.formats.draft import Draft
+from herder.formats.markup import Markup
+from herder.formats.media_probes import probe_markup
 from herder.formats.parts import PartWriter, PlainText
 from herder.formats.reader import TextReader
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
@@ -34,22 +37,36 @@ class TemplateFormat:
         self.sampling_defaults = config.sampling_defaults()
         self.context_length = config.context_length()
         sources = {name: chat.template.source.removesuffix("\n") for name, chat in chats.items()}
+        self.media_files: Mapping[str, bytes] = config.media_files()
+        self._placeholders = config.placeholders(added) if self.media_files else {}
         self.fingerprint = xxhash.xxh3_128_hexdigest(
-            msgspec.json.encode([tokenizer.digest, sources, named_tokens], order="sorted")
+            msgspec.json.encode([tokenizer.digest, sources, named_tokens, self.media_files], order="sorted")
         )
 
-    def render(self, request: Request) -> list[Prompt]:
+    def render(self, request: Request, markup: Markup | None = None) -> list[Prompt]:
         if request.prompts:
             return [self._plain_prompt(each, request) for each in request.prompts]
         if not request.messages:
             raise InvalidRequest("The request has no messages and no prompt.", param="messages")
         chat = self._replies_to(request).model.render(request)
-        ids = self.tokenizer.encode(chat.text, bool(request.templating.add_special_tokens))
+        add_special_tokens = bool(request.templating.add_special_tokens)
+        if markup:
+            ids = markup.encode(self.tokenizer, markup.cut(chat.text), add_special_tokens)
+        else:
+            ids = self.tokenizer.encode(chat.text, add_special_tokens)
         if not ids:
             raise InvalidRequest(
                 "The chat template made an empty prompt of these messages.", param="messages"
             )
         return [Prompt(ids, chat.text, chat.constraint, repaired_calls=chat.repaired_calls)]
+
+    def draft(self, request: Request, markup: Markup) -> Draft:
+        return Draft(request, self._replies_to(request).model, self.tokenizer, markup)
+
+    def probe_markup(self) -> Markup:
+        replies = self._replies.get("default")
+        template = replies.model.template if replies else None
+        return probe_markup(template, self.tokenizer.added_tokens, self._placeholders)
 
     def reader(self, request: Request, prompt: Prompt, choice: int, events: Events) -> Reader:
         parts: PartWriter

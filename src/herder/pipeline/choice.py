@@ -86,6 +86,8 @@ class Choice:
                 request=query.request,
                 ids=ids,
                 prompt_index=query.prompt_index,
+                media=query.media,
+                links=query.links,
             )
         return self._resumable or not self._emitted
 

@@ -9,6 +9,7 @@ from herder.core.errors import HerderError, InvalidRequest, Unsupported
 from herder.core.prompt import Prompt
 from herder.core.request import Request, Sampling
 from herder.formats.base import ModelFormat
+from herder.pipeline.media_checks import media_objection
 
 UNSTATED_CONTEXT = 2**24
 
@@ -49,6 +50,8 @@ def generation_objection(
         return Unsupported(f"The workers of this model cannot follow a {prompt.constraint.kind} constraint")
     if sampling.prompt_logprobs is not None and not can.prompt_logprobs:
         return Unsupported("The workers of this model cannot give prompt logprobs", param="echo")
+    if (prompt.media or prompt.links) and (objection := media_objection(prompt, can.media)):
+        return objection
     vocabulary = info.vocab_size or format.tokenizer.vocab_size
     for param, ids in (("logit_bias", sampling.logit_bias), ("stop_token_ids", sampling.stop_token_ids)):
         if ids and max(ids) >= vocabulary:

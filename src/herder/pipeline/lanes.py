@@ -16,6 +16,7 @@ from herder.pipeline.catalog import Catalog
 from herder.pipeline.choice import Choice
 from herder.pipeline.embedding import Embedding
 from herder.pipeline.jobs import refuse_relay_only
+from herder.pipeline.media import MediaStep
 from herder.pipeline.metrics import RequestMetrics
 from herder.pipeline.offload import Offload, prompt_bytes
 from herder.pipeline.recording import Recording
@@ -39,6 +40,7 @@ class Lanes:
         self._catalog = catalog
         self._router = router
         self._offload = offload
+        self.media = MediaStep(settings, offload, metrics)
         self._attempts = Attempts(settings, router, metrics)
         self._metrics = RequestMetrics(metrics)
         self._migrate = not settings.disable_migration
@@ -130,18 +132,21 @@ class Lanes:
     async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:
         request = run.request
         refuse_relay_only(request)
+        rendered = await self.media.render(request, format, run.pool) if format.media_files else None
 
         def prepare() -> list[tuple[Prompt, Query]]:
             prepared = []
-            for index, prompt in enumerate(format.render(request)):
+            for index, prompt in enumerate(rendered or format.render(request)):
                 query = Query(
                     model=run.pool.model, call=run.call, request=request, ids=prompt.ids, prompt_index=index
                 )
+                query.media, query.links = prompt.media, prompt.links
                 self._router.study(query)
                 prepared.append((prompt, query))
             return prepared
 
-        prepared = await self._offload.run(prompt_bytes(request), prepare)
+        size = prompt_bytes(request) // (HASHING_ADVANTAGE if rendered else 1)
+        prepared = await self._offload.run(size, prepare)
         if repaired := sum(prompt.repaired_calls for prompt, _ in prepared):
             self._metrics.repairs.add((run.pool.model,), repaired)
         return prepared

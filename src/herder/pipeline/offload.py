@@ -31,13 +31,15 @@ class Offload:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def prompt_bytes(request: Request) -> int:
-    """Roughly how much text the request's prompts hold."""
+def prompt_bytes(request: Request, urls: bool = True) -> int:
+    """Roughly how much text the request's prompts hold. Media URLs are hashed, but not rendered."""
     size = sum(map(len, request.prompts)) + MESSAGE_BYTES * (len(request.messages) + len(request.prompts))
     for message in request.messages:
         for part in message.parts:
             if isinstance(part, ToolCall):
                 size += len(part.arguments)
-            else:
-                size += len(part.url if isinstance(part, MediaRef) else part.text)
+            elif not isinstance(part, MediaRef):
+                size += len(part.text)
+            elif urls:
+                size += len(part.url)
     return size + TOOL_BYTES * len(request.tools)

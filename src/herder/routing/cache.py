@@ -61,7 +61,7 @@ class WorkerCache:
     def depth(self, prompt: Fingerprint, now: float, guess: int = 0, unbroken: bool = False) -> int:
         """The prompt's leading ids that are cached here, or will be by the time that it starts."""
         grain = self._grain
-        if not self._ranks or prompt.is_text:
+        if not self._ranks or not prompt.reportable:
             depth = self._routed.depth(prompt.keys, prompt.salt, guess // grain) * grain
             return depth - depth % self.block_size
         depth = 0
@@ -76,15 +76,20 @@ class WorkerCache:
                 depth = reported
         if self._several_models:
             return min(depth, self._routed.depth(prompt.keys, prompt.salt, guess // grain) * grain)
+        if prompt.first_item is not None and depth > prompt.first_item:
+            # Events give an item's placeholders, which are the same for every item of its size.
+            routed = self._routed.depth(prompt.keys, prompt.salt, guess // grain) * grain
+            depth = min(depth, max(routed, prompt.first_item))
+            depth -= depth % self.block_size
         return depth
 
     def claim(self, prompt: Fingerprint, depth: int, now: float) -> Claim:
         claim, guess = Claim(prompt), depth // self._grain
-        if self._listening and not prompt.is_text:
+        if self._listening and prompt.reportable:
             self._lapse(now)
             claim.awaited = self._awaited.add(prompt.keys, prompt.salt, guess)
             self._claims[claim] = prompt
-        if not self._ranks or prompt.is_text or self._several_models:
+        if not self._ranks or prompt.is_text or self._several_models or prompt.first_item is not None:
             claim.routed = self._routed.add(prompt.keys, prompt.salt, guess)
             room = min(self.capacity or self._learned_capacity, self.limit)
             runs = self.limit // self._grain // BLOCKS_PER_RUN

@@ -1,11 +1,13 @@
 """A prompt, reduced to what placement compares."""
 
 from array import array
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from herder.core.media import MediaItem, MediaLink
 from herder.core.prompt import TokenIds, pack_ids
 from herder.core.request import Message, Reasoning, Request, Text, Tool, ToolCall
 from herder.routing.keys import Keys, block_keys
@@ -26,9 +28,17 @@ class Outline(msgspec.Struct, gc=False):
 class Fingerprint:
     """Where there are no token ids, every four bytes of the request's text stand for one."""
 
-    __slots__ = ("_keys", "grain", "ids", "is_text", "keys", "outline", "salt")
+    __slots__ = ("_keys", "first_item", "grain", "ids", "is_text", "keys", "outline", "reportable", "salt")
 
-    def __init__(self, model: str, request: Request, ids: "TokenIds | None", grain: int) -> None:
+    def __init__(
+        self,
+        model: str,
+        request: Request,
+        ids: "TokenIds | None",
+        grain: int,
+        media: Sequence[MediaItem] = (),
+        links: Sequence[MediaLink] = (),
+    ) -> None:
         parts = [*map(_tool_bytes, request.tools), *map(_message_bytes, request.messages)]
         self.outline = _outline(request, parts)
         self.is_text = ids is None
@@ -36,10 +46,23 @@ class Fingerprint:
         self.salt = text_hash(model)
         """Keeps models apart: an adapter cannot use its base model's blocks."""
         self.grain = grain
-        self.keys = block_keys(self.ids, grain)
-        self._keys = {grain: self.keys}
+        self.reportable = not (self.is_text or links)
+        """Whether a worker's cache events hold these ids. It expands a link's anchor into others."""
+        self.first_item: int | None = None
+        """Where the first media item starts."""
+        if media or links:
+            hashes = {item.span.offset: item.hash for item in media} | {
+                link.offset: link.hash for link in links
+            }
+            self.first_item = min(hashes)
+            self.keys = block_keys(_marked(self.ids, hashes), grain)
+            self._keys = {}
+        else:
+            self.keys = block_keys(self.ids, grain)
+            self._keys = {grain: self.keys}
 
     def keys_at(self, block_size: int) -> Keys:
+        """As cache events give them, which know nothing of media."""
         keys = self._keys.get(block_size)
         if keys is None:
             keys = self._keys[block_size] = block_keys(self.ids, block_size)
@@ -48,6 +71,14 @@ class Fingerprint:
 
 def text_hash(text: str) -> int:
     return xxh3_64_intdigest(_utf8(text))
+
+
+def _marked(ids: TokenIds, hashes: dict[int, str]) -> TokenIds:
+    """Each item's hash stands in for its first token, so that every key from there on depends on it."""
+    marked = ids[:]
+    for offset, item_hash in hashes.items():
+        marked[offset] = text_hash(item_hash) % 2**32
+    return marked
 
 
 def _outline(request: Request, parts: list[bytes]) -> Outline:

@@ -34,7 +34,7 @@ class ReportedBlocks:
         if not held:
             return 0
         size = self.block_size
-        keys = prompt.keys if size == prompt.grain else prompt.keys_at(size)
+        keys = prompt.keys if size == prompt.grain and prompt.first_item is None else prompt.keys_at(size)
         low, high = 1, len(keys)
         guess //= size
         if 0 < guess <= high and keys[guess - 1] in held:

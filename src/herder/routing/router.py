@@ -105,7 +105,8 @@ class Router:
     def _fingerprint(self, query: Query) -> Fingerprint:
         prompt = query.fingerprint
         if prompt is None or (query.ids is not None and query.ids is not prompt.ids):
-            prompt = Fingerprint(query.model, query.request, query.ids, self._settings.block_size)
+            grain = self._settings.block_size
+            prompt = Fingerprint(query.model, query.request, query.ids, grain, query.media, query.links)
             query.fingerprint = prompt
         return prompt
 

@@ -39,6 +39,7 @@ class Services:
         await self.tools.close()
         await self.fleet.close()
         await self.formats.close()
+        await self.lanes.media.close()
         await self.store.close()
         self.offload.close()
 

@@ -29,10 +29,13 @@ async def count_prompt_tokens(
                 if length is not None:
                     return length
         refuse_relay_only(request)
-        return await prompt_length(services, request)
+        return await prompt_length(services, request, exact=True)
 
 
-async def prompt_length(services: Services, request: Request) -> int:
+async def prompt_length(services: Services, request: Request, exact: bool = False) -> int:
+    """Unless `exact`, it leaves out media that only a worker can preprocess."""
     format = await services.catalog.format_for(request.model)
+    if format.media_files:
+        return await services.lanes.media.count(request, format, exact)
     prompts = await services.offload.run(prompt_bytes(request), partial(format.render, request))
     return sum(len(prompt.ids) for prompt in prompts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from herder.settings.mcp import McpSettings
+from herder.settings.media import MediaSettings
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import setting
 from herder.settings.storage import StorageSettings
@@ -169,6 +170,7 @@ class GatewaySettings(
     RetrySettings,
     StorageSettings,
     McpSettings,
+    MediaSettings,
     SenderSettings,
     LogSettings,
 ):

@@ -55,7 +55,7 @@ _IGNORED = (
     (
         "it tunes media processing in the gateway, which Herder lacks",
         """--multimodal-tensor-transport= --multimodal-shm-min-bytes= --multimodal-max-inflight-bytes=
-        --mm-pixel-cache-mb= --mm-pixel-rdma --rdma-listen-ip= --rdma-slot-ttl-s= --log-mm-timing""",
+        --mm-pixel-rdma --rdma-listen-ip= --rdma-slot-ttl-s= --log-mm-timing""",
     ),
     (
         "it tunes worker discovery, which Herder lacks",
@@ -90,11 +90,6 @@ _REFUSED = (
         "Herder does not discover workers; use --worker-urls or POST /workers",
         """--service-discovery --discovery-provider= --discovery-file= --selector... --encode-selector...
         --prefill-selector... --decode-selector... --model-id-from=""",
-    ),
-    (
-        "Herder does not fetch or process media; HTTP workers do so, under their own limits",
-        """--mm-processing=auto|worker --mm-per-request-image-limit= --mm-allowed-media-domains=
-        --mm-allow-private-media-hosts""",
     ),
     ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     (

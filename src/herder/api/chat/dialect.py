@@ -6,6 +6,7 @@ from herder.api.chat.reply import ChatExchange
 from herder.api.chat.tools import read_tools
 from herder.api.constraints import read_constraint
 from herder.api.fields import Fields, invalid
+from herder.api.media_options import read_media_options
 from herder.api.openai_relay import OpenAIDialect
 from herder.api.openai_reply import Extras
 from herder.api.sampling import read_alternatives, read_decoding, read_n, read_sampling
@@ -53,6 +54,7 @@ class ChatDialect(OpenAIDialect[ChatExchange]):
             sampling=sampling,
             decoding=read_decoding(fields, extras.needs_ids),
             templating=_read_templating(fields),
+            media_options=read_media_options(fields),
         )
         # Even an empty object turns the search on.
         if fields.take("web_search_options") is not None:

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, wrong_type
+from herder.api.media_options import read_part_options
 from herder.core.request import MediaRef, Message, Part, Reasoning, Text, ToolCall
 
 _ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
@@ -118,9 +119,9 @@ def _read_part(fields: Fields) -> Part | None:
     elif kind == "thinking":
         part = Reasoning(fields.required("thinking", str))
     elif kind in _MEDIA_KEYS:
-        part = MediaRef(_MEDIA_KEYS[kind], _read_url(fields, kind))
+        part = _read_media(fields, kind)
     elif kind == "input_image" and fields.has("image_url"):
-        part = MediaRef("image", _read_url(fields, "image_url"))
+        part = _read_media(fields, "image_url")
     elif kind == "input_audio":
         audio = fields.required_child("input_audio")
         data = audio.required("data", str)
@@ -133,10 +134,10 @@ def _read_part(fields: Fields) -> Part | None:
     return part
 
 
-def _read_url(fields: Fields, key: str) -> str:
-    if type(fields.values.get(key)) is str:
-        return fields.required(key, str).strip()
-    source = fields.required_child(key)
-    url = source.required("url", str)
-    source.close(_HINTS)
-    return url.strip()
+def _read_media(fields: Fields, key: str) -> MediaRef:
+    source = None if type(fields.values.get(key)) is str else fields.required_child(key)
+    url = source.required("url", str) if source else fields.required(key, str)
+    options = read_part_options(fields, source)
+    if source:
+        source.close(_HINTS)
+    return MediaRef(_MEDIA_KEYS[key], url.strip(), options)

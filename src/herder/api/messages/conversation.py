@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import msgspec
 
 from herder.api.fields import Fields, check_length, invalid, wrong_type
+from herder.api.media_options import read_part_options
 from herder.api.messages.served_blocks import SERVED_READERS
 from herder.api.messages.signatures import thought_in
 from herder.api.tool_history import unfold
@@ -153,7 +154,7 @@ def _read_image(block: Fields) -> list[Part]:
     else:
         source.relay_only(f"type={kind!s:.64}")
         return []
-    return [MediaRef("image", url)]
+    return [MediaRef("image", url, read_part_options(block, source))]
 
 
 def _read_document(block: Fields) -> list[Part]:

@@ -3,6 +3,7 @@
 from herder.api.base import Dialect, StreamWatch
 from herder.api.constraints import read_schema
 from herder.api.fields import Fields
+from herder.api.media_options import read_media_options
 from herder.api.messages.conversation import is_prefill, read_conversation
 from herder.api.messages.errors import error_body
 from herder.api.messages.relay import MessagesWatch, reply_usage
@@ -60,6 +61,7 @@ def read_exchange(fields: Fields) -> MessagesExchange:
         constraint=constraint,
         sampling=read_sampling(fields, fields.integer("max_tokens", 0)),
         decoding=Decoding(stop=read_stop(fields, "stop_sequences")),
+        media_options=read_media_options(fields),
         templating=Templating(
             add_generation_prompt=not continuing,
             continue_final_message=continuing,

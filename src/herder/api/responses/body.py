@@ -6,6 +6,7 @@ from msgspec.json import encode
 from herder.api import parameters
 from herder.api.constraints import read_constraint
 from herder.api.fields import Fields, invalid
+from herder.api.media_options import read_media_options
 from herder.api.responses.items import read_items
 from herder.api.responses.shapes import Json, read_metadata, unsupported
 from herder.api.responses.tools import Toolset
@@ -76,6 +77,7 @@ def parse_order(body: bytes) -> Order:
         sampling=sampling,
         decoding=read_decoding(fields, token_ids=False),
         templating=templating,
+        media_options=read_media_options(fields),
     )
     truncation = fields.word("truncation", ("auto", "disabled")) or "disabled"
     max_tool_calls = tools.served.max_calls = fields.integer("max_tool_calls", 0)

@@ -5,6 +5,7 @@ import mimetypes
 from urllib.parse import unquote
 
 from herder.api.fields import Fields, invalid, quoted, wrong_type
+from herder.api.media_options import PART_OPTIONS, read_part_options
 from herder.api.responses.shapes import Json, unsupported
 from herder.core.request import MediaRef, Part, Text
 
@@ -43,10 +44,9 @@ def _read_part(fields: Fields, role: str) -> Json:
     elif kind == "refusal":
         part = {"type": kind, "refusal": fields.required("refusal", str)}
     elif kind in ("input_image", "image_url"):
-        detail = fields.word("detail") or "auto"
-        part = {"type": "input_image", "image_url": _read_url(fields, "image_url"), "detail": detail}
+        part = {"type": "input_image", "detail": "auto", **_read_media(fields, "image_url")}
     elif kind == "input_video":
-        part = {"type": kind, "video_url": _read_url(fields, "video_url")}
+        part = {"type": kind, **_read_media(fields, "video_url")}
     elif kind == "input_audio":
         audio = fields.child(kind) or fields
         sound = {"data": audio.required("data", str), "format": audio.word("format") or "wav"}
@@ -57,6 +57,16 @@ def _read_part(fields: Fields, role: str) -> Json:
         raise unsupported(fields.param("type"), f"there is no content part of type {quoted(kind)}")
     fields.close(_HINTS)
     return part
+
+
+def _read_media(fields: Fields, key: str) -> Json:
+    source = fields.child(key) if type(fields.values.get(key)) is dict else None
+    url = source.required("url", str).strip() if source else _read_url(fields, key)
+    return {key: url, **(read_part_options(fields, source) or {})}
+
+
+def _options_of(part: Json) -> Json | None:
+    return {name: value for name, value in part.items() if name in PART_OPTIONS and value != "auto"} or None
 
 
 def _read_url(fields: Fields, key: str) -> str:
@@ -87,9 +97,9 @@ def _read_file(fields: Fields) -> Json:
 def _as_part(part: Json) -> Part:
     match part["type"]:
         case "input_image":
-            return MediaRef("image", part["image_url"])
+            return MediaRef("image", part["image_url"], _options_of(part))
         case "input_video":
-            return MediaRef("video", part["video_url"])
+            return MediaRef("video", part["video_url"], _options_of(part))
         case "input_audio":
             return MediaRef("audio", "data:audio/{format};base64,{data}".format_map(part["input_audio"]))
         case "input_file":

@@ -141,7 +141,7 @@ def _content_part(part: Text | MediaRef) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     kind = f"{part.modality}_url"
-    return {"type": kind, kind: {"url": part.url}}
+    return {"type": kind, kind: {"url": part.url, **(part.options or {})}}
 
 
 def _call(call: ToolCall) -> Json:

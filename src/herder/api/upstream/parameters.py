@@ -42,6 +42,8 @@ def engine_parameters(request: Request) -> Json:
             "continue_final_message": templating.continue_final_message or None,
             "add_generation_prompt": None if templating.add_generation_prompt else False,
             "chat_template_kwargs": templating.variables,
+            "mm_processor_kwargs": request.media_options.processor,
+            "media_io_kwargs": request.media_options.io,
         }
     )
 
@@ -52,6 +54,7 @@ def untranslatable(request: Request) -> list[str]:
     names = list(request.relay_only)
     if constraint and constraint.kind not in ("json_object", "json_schema"):
         names.append(constraint.kind)
+    names += sorted({name for _, ref in request.media() for name in ref.options or () if name != "detail"})
     if request.decoding.token_ids:
         names.append("return_token_ids")
     if request.sampling.prompt_logprobs is not None:

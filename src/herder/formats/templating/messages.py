@@ -6,7 +6,14 @@ from typing import Any
 import msgspec
 
 from herder.core.errors import Unsupported
-from herder.core.request import Message, Reasoning, Text, Tool, ToolCall
+from herder.core.request import MediaRef, Message, Reasoning, Text, Tool, ToolCall
+
+
+class Anchored(MediaRef, kw_only=True):
+    """A media part for which the model has a placeholder."""
+
+    inline: str
+    """What stands for it where a template takes only strings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +37,7 @@ def template_tool(tool: Tool) -> dict[str, Any]:
 def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
     role = "system" if message.role == "developer" and not style.knows_developer else message.role
     texts, thoughts, calls = [], [], []
+    media: dict[int, str] = {}
     for part in message.parts:
         if isinstance(part, Text):
             texts.append(part.text)
@@ -38,6 +46,9 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
         elif isinstance(part, ToolCall):
             function = {"name": part.name, "arguments": _arguments(part.arguments, style)}
             calls.append({"id": part.id, "type": "function", "function": function})
+        elif isinstance(part, Anchored):
+            media[len(texts)] = part.modality
+            texts.append(part.inline)
         else:
             raise Unsupported(
                 f"This model is served for text only, not {part.modality} input.", param="messages"
@@ -46,8 +57,12 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
     fields: dict[str, Any] = {"role": role}
     if texts or not calls or style.calls_need_content:
         # Some templates that take parts print the text beside tool calls as it is.
-        if role in style.needs_parts or (len(texts) > 1 and role in style.takes_parts and not calls):
-            fields["content"] = [{"type": "text", "text": text} for text in texts or [""]]
+        several = len(texts) > 1 or media
+        if role in style.needs_parts or (several and role in style.takes_parts and not calls):
+            fields["content"] = [
+                {"type": media[at]} if at in media else {"type": "text", "text": text}
+                for at, text in enumerate(texts or [""])
+            ]
         else:
             fields["content"] = "\n".join(texts)
     if thoughts:

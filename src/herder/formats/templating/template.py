@@ -55,7 +55,7 @@ class ChatTemplate:
 
     def _run_to_end_of(self, message: dict[str, Any], variables: dict[str, Any]) -> str:
         content = message.get("content")
-        if content is None:
+        if content is None or (isinstance(content, list) and "text" not in content[-1]):
             raise InvalidRequest("The final message has no text to continue.", param="continue_final_message")
         holder, key = (content[-1], "text") if isinstance(content, list) else (message, "content")
         text = holder[key]

@@ -1,0 +1,30 @@
+"""The small files of vision checkpoints, on the simulator's tokenizer."""
+
+import json
+
+from tokenizers import Tokenizer
+
+from herder.sim.vocabulary import write_tokenizer
+from tests.worker.vision_models import NORMALIZING, QWEN_TEMPLATE, QWEN_TOKENS
+
+START, END, IMAGE, VIDEO = QWEN_TOKENS.values()
+
+
+def write_qwen(folder, template=QWEN_TEMPLATE, model_type="qwen3_vl"):
+    """An image is one token for each 32x32 pixels, up to 256."""
+    folder.mkdir(exist_ok=True)
+    write_tokenizer(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(list(QWEN_TOKENS.values()))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(template)
+    ids = {key: tokenizer.token_to_id(token) for key, token in QWEN_TOKENS.items()}
+    patches = {"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2, **NORMALIZING}
+    files = {
+        "config.json": {"model_type": model_type, "vision_config": {}, **ids},
+        "preprocessor_config.json": patches | {"size": {"shortest_edge": 32**2, "longest_edge": 256 * 32**2}},
+        "video_preprocessor_config.json": patches | {"size": {"shortest_edge": 32**2, "longest_edge": 2**20}},
+    }
+    for name, config in files.items():
+        (folder / name).write_text(json.dumps(config))
+    return folder

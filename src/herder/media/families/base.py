@@ -119,7 +119,7 @@ class Family:
         return frozenset(self.anchors)
 
     def options(self, modality: Modality, *overrides: Mapping[str, object]) -> Options:
-        """Later overrides win: pass the request's `mm_processor_kwargs`, then the part's own, such as `detail`.
+        """Later overrides win: pass the request's `mm_processor_kwargs`, then the part's own.
 
         A key that only another of the family's modalities has, such as `fps` for an image, is passed over.
         """

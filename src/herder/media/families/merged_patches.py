@@ -39,7 +39,7 @@ class Patcher:
         return width * height // self.unit**2
 
     def fit(self, size: Size, options: Options, frames: int = 1, ceiling: float = math.inf) -> Size:
-        """The nearest size in whole tokens at which `frames` pictures together are within the pixel bounds."""
+        """The nearest size in whole tokens that keeps `frames` pictures within the pixel bounds."""
         width, height = size
         if max(size) > _MAX_ASPECT * min(size):
             raise InvalidRequest(

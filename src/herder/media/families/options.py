@@ -15,7 +15,7 @@ _Mean = Annotated[float, Meta(ge=-255, le=255)]
 _Std = Annotated[float, Meta(ge=0.001, le=255)]
 
 _SECTIONS = {"images_kwargs": "image", "videos_kwargs": "video", "audio_kwargs": "audio"}
-_SYNONYMS = {"nframes": "num_frames", "max_num_frames": "max_frames"}
+_SYNONYMS = {"nframes": "num_frames", "num_crops": "max_patches", "dynamic_hd": "max_patches"}
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -55,7 +55,9 @@ def apply_overrides(
             if _has(options, setting):
                 changes[setting] = _checked(name, setting, value)
             elif not any(_has(other, setting) for other in defaults.values()):
-                raise _refusal(name, f"this model has no such {modality} setting; it has {_names(options)}")
+                raise invalid_option(
+                    name, f"this model has no such {modality} setting; it has {_names(options)}"
+                )
         options = structs.replace(options, **_reconciled(options, changes))
     return options
 
@@ -83,13 +85,13 @@ def _entries(
         if name in given and owner == modality:
             section = _object(name, given[name])
             if nested := _SECTIONS.keys() & section.keys():
-                raise _refusal(min(nested), f"it cannot stand inside `{name}`")
+                raise invalid_option(min(nested), f"it cannot stand inside `{name}`")
             yield from _entries(section, modality, options)
 
 
 def _object(name: str, value: object) -> Mapping[str, object]:
     if not isinstance(value, Mapping):
-        raise _refusal(name, "expected an object")
+        raise invalid_option(name, "expected an object")
     return value
 
 
@@ -103,24 +105,24 @@ def _checked(name: str, setting: str, value: object) -> object:
     try:
         return getattr(msgspec.convert({setting: value}, Options, strict=False), setting)
     except msgspec.ValidationError as error:
-        raise _refusal(name, str(error).partition(" - at ")[0]) from None
+        raise invalid_option(name, str(error).partition(" - at ")[0]) from None
 
 
 def _reconciled(options: Options, changes: dict[str, Any]) -> dict[str, Any]:
     """An inherited value gives way to an override that contradicts it."""
     if "fps" in changes:
         if changes.get("num_frames"):
-            raise _refusal("num_frames", "give it or `fps`, not both")
+            raise invalid_option("num_frames", "give it or `fps`, not both")
         changes["num_frames"] = 0
     for low, high in (("min_pixels", "max_pixels"), ("min_frames", "max_frames")):
         least, most = (changes.get(name, getattr(options, name)) for name in (low, high))
         if least is None or most is None or least <= most:
             continue
         if low in changes and high in changes:
-            raise _refusal(low, f"it is above `{high}`")
+            raise invalid_option(low, f"it is above `{high}`")
         changes[low] = changes[high] = least if low in changes else most
     return changes
 
 
-def _refusal(name: str, reason: str) -> InvalidRequest:
+def invalid_option(name: str, reason: str) -> InvalidRequest:
     return InvalidRequest(f"Invalid media option `{name[:64]}`: {reason}", param="mm_processor_kwargs")

@@ -12,6 +12,19 @@ __all__ = ["FILES", "load_family"]
 
 _BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
     {
+        "deepseek_vl_v2": "deepseek_vl2:load",
+        "gemma3": "gemma3:Gemma3",
+        "glm4v": "glm4v:Glm4V",
+        "glm4v_moe": "glm4v:Glm4V",
+        "kimi_k25": "kimi_k25:KimiK25",
+        "llama4": "llama4:Llama4",
+        "llava": "llava:load",
+        "llava_next": "llava_next:LlavaNext",
+        "mistral3": "pixtral:Pixtral",
+        "phi3_v": "phi3_v:Phi3V",
+        "phi4mm": "phi4:Phi4",
+        "qwen2_audio": "qwen_audio:Qwen2Audio",
+        "qwen3_asr": "qwen_audio:Qwen3Asr",
         "idefics3": "idefics3:Idefics3",
         "smolvlm": "idefics3:Idefics3",
         "qwen2_vl": "qwen2_vl:Qwen2VL",
@@ -33,7 +46,7 @@ def load_family(files: Mapping[str, bytes]) -> Family | None:
     module, _, name = _BY_MODEL_TYPE[model_type].partition(":")
     build = getattr(import_module(f"{__package__}.{module}"), name)
     try:
-        family: Family = build(checkpoint)
+        family: Family | None = build(checkpoint)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise SetupError(
             f"The {model_type} checkpoint's preprocessing settings are unusable: {error!r}"

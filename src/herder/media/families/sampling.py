@@ -33,7 +33,7 @@ def sampling_at(clip: Clip, positions: Sequence[float], size: Size) -> Sampling:
     width, height = size
     if len(positions) * width * height > MAX_CLIP_PIXELS:
         raise InvalidRequest(
-            f"{len(positions)} frames of {width}x{height} are above the limit of {MAX_CLIP_PIXELS} pixels for "
+            f"{len(positions)} frames of {width}x{height} exceed the limit of {MAX_CLIP_PIXELS} pixels for "
             "a video; lower `min_pixels`, `max_pixels`, `fps` or `num_frames`"
         )
     shown = np.asarray(clip.times, np.float64)

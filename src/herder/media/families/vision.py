@@ -1,5 +1,7 @@
 """What the families that take pictures share: normalization, resizing and their limits."""
 
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import convert
@@ -17,6 +19,7 @@ Size = tuple[int, int]
 
 CLIP = ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 HALF = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+BLACK, WHITE = (0, 0, 0), (255, 255, 255)
 
 MAX_IMAGE_PIXELS = 1 << 25
 LOW_DETAIL_SIDE = 512
@@ -46,21 +49,65 @@ class Look:
         return Scale(self._factor, mean, std, overridden=(mean, std) != (self._mean, self._std))
 
     def resize(self, image: Image, size: Size) -> Image:
+        _check_limit(image, size)
         width, height = size
-        if width * height > MAX_IMAGE_PIXELS:
-            raise InvalidRequest(
-                f"A {image.width}x{image.height} image would be resized to {width}x{height}, above the limit "
-                f"of {MAX_IMAGE_PIXELS} pixels; crop it, or lower `min_pixels`, `max_pixels` or `size`"
-            )
         return image if image.size == size else image.resize((max(width, 1), max(height, 1)), self.resample)
 
+    def at_detail(self, image: Image, options: Options) -> Image:
+        excess = max(image.size) / LOW_DETAIL_SIDE
+        if options.detail != "low" or excess <= 1:
+            return image
+        return self.resize(image, (round(image.width / excess), round(image.height / excess)))
 
-def padded(image: Image, size: Size, colour: tuple[int, ...] = (0, 0, 0), *, centred: bool = False) -> Image:
+
+def grids(most: int) -> list[Size]:
+    """Every grid of up to `most` tiles, the smallest first."""
+    found = ((columns, rows) for columns in range(1, most + 1) for rows in range(1, most // columns + 1))
+    return sorted(found, key=math.prod)
+
+
+def best_canvas(size: Size, canvases: Iterable[Size]) -> Size:
+    """The one that keeps most of the image's pixels, and then the smallest."""
+    width, height = size
+
+    def loss(canvas: Size) -> tuple[int, int]:
+        scale = min(canvas[0] / width, canvas[1] / height)
+        return -min(int(width * scale) * int(height * scale), width * height), canvas[0] * canvas[1]
+
+    return min(canvases, key=loss)
+
+
+def fitted(size: Size, box: Size, rounding: Callable[[float], int]) -> Size:
+    """The largest size of the same shape within `box`."""
+    across, down = box[0] / size[0], box[1] / size[1]
+    if across < down:
+        return box[0], min(rounding(size[1] * across), box[1])
+    return min(rounding(size[0] * down), box[0]), box[1]
+
+
+def mean_colour(options: Options) -> tuple[int, ...]:
+    return tuple(min(max(int(level * 255), 0), 255) for level in options.image_mean or (0, 0, 0))
+
+
+def padded(image: Image, size: Size, colour: tuple[int, ...] = BLACK, corner: Size = (0, 0)) -> Image:
     if image.size == size:
         return image
+    _check_limit(image, size)
     canvas = pillow.new("RGB", size, colour)
-    canvas.paste(image, ((size[0] - image.width) // 2, (size[1] - image.height) // 2) if centred else (0, 0))
+    canvas.paste(image, corner)
     return canvas
+
+
+def centred(image: Image, size: Size, colour: tuple[int, ...] = BLACK) -> Image:
+    return padded(image, size, colour, ((size[0] - image.width) // 2, (size[1] - image.height) // 2))
+
+
+def _check_limit(image: Image, size: Size) -> None:
+    if size[0] * size[1] > MAX_IMAGE_PIXELS:
+        raise InvalidRequest(
+            f"A {image.width}x{image.height} image would become {size[0]}x{size[1]} for this model, over the "
+            f"limit of {MAX_IMAGE_PIXELS} pixels; crop it, or lower `min_pixels` or `max_pixels`"
+        )
 
 
 def _colour(value: Any) -> Colour:

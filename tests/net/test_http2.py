@@ -23,6 +23,8 @@ class Peer:
     def write(self, data):
         pass
 
+    writelines = write
+
     def is_closing(self):
         return self.closed
 

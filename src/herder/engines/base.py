@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable
 
+from msgspec import Struct
+
 from herder.core.cache_events import CacheBatch
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
 from herder.core.job import Job, JobEnd, TokenSink
 from herder.core.prompt import TokenIds
 from herder.net.http1 import ReplySink
+from herder.settings.transport import TransportMode
 
 
 class Engine(Protocol):
@@ -47,6 +50,19 @@ class TokenEngine(Engine, Protocol):
 
     async def follow_cache(self, deliver: Callable[[CacheBatch], None]) -> None:
         """Delivers KV events until the stream breaks. Returns only if the engine publishes none."""
+
+
+class TensorOptions(Struct, frozen=True, kw_only=True):
+    """What the operator has set for one worker. None leaves a value to the settings or to the worker."""
+
+    mode: TransportMode | None = None
+    shm_min_bytes: int | None = None
+    pulls: bool | None = None
+
+
+@runtime_checkable
+class TensorEngine(Protocol):
+    tensor_options: TensorOptions
 
 
 class HttpEngine(Engine, Protocol):

@@ -5,6 +5,7 @@ import ssl
 
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import WorkerError
+from herder.core.metrics import Metrics
 from herder.engines.base import Engine
 from herder.engines.http import OpenAiHttp
 from herder.engines.providers import PROVIDERS
@@ -15,11 +16,13 @@ from herder.net.grpc import GrpcChannel
 from herder.net.http1 import HttpClient
 from herder.net.tls import client_context
 from herder.settings.gateway import GatewaySettings
+from herder.wire.sender import TensorSender
 
 
 class Connector:
-    def __init__(self, settings: GatewaySettings) -> None:
+    def __init__(self, settings: GatewaySettings, metrics: Metrics | None = None) -> None:
         self._settings = settings
+        self.tensors = TensorSender(settings, metrics or Metrics())
         self._tls: dict[str, ssl.SSLContext] = {}
 
     async def check_certificates(self) -> None:
@@ -60,7 +63,7 @@ class Connector:
         return OpenAiHttp(client, url.prefix, settings.health_check_endpoint, runtime or settings.backend)
 
     async def _grpc(self, url: WorkerUrl) -> Engine:
-        return VllmGrpc(GrpcChannel(await self._endpoint(url, "h2")))
+        return VllmGrpc(GrpcChannel(await self._endpoint(url, "h2")), self.tensors)
 
     async def _endpoint(self, url: WorkerUrl, protocol: str) -> Endpoint:
         return Endpoint(url.host, url.port, await self._tls_context(protocol) if url.secure else None)

@@ -8,6 +8,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from herder.core.errors import Fault, WorkerError
 from herder.core.job import Job, JobEnd, Logprob, TokenSink
 from herder.core.request import Constraint
+from herder.wire.batches import MODALITY_NUMBERS
 
 INT32_MAX = 2**31 - 1
 SMALLEST_FLOAT = 1e-9
@@ -44,6 +45,8 @@ def generate_request(job: Job) -> bytes:
         params.prompt_logprobs = _table_size(sampling.prompt_logprobs)
     if job.constraint:
         _constrain(params, job.constraint)
+    for link in job.links:
+        request.media_refs.items.add(modality=MODALITY_NUMBERS[link.modality], url=link.url)
     return request.SerializeToString()
 
 

@@ -18,13 +18,18 @@ from herder.core.errors import Fault, WorkerError
 from herder.core.job import Job, JobEnd, TokenSink
 from herder.core.prompt import TokenIds
 from herder.core.request import ConstraintKind
-from herder.engines.base import with_key
+from herder.engines.base import TensorOptions, with_key
 from herder.engines.failures import WorkerErrors
 from herder.engines.http_reports import label
 from herder.engines.kv_events import read_cache_batch
+from herder.engines.vllm_delivery import MediaDelivery
 from herder.engines.vllm_generate import GenerateStream, generate_request
+from herder.engines.vllm_media import media_support
 from herder.net.grpc import GrpcChannel
-from herder.wire.herder_service import GET_CAPABILITIES, WorkerCapabilities
+from herder.net.http2 import Body
+from herder.wire.herder_service import GET_CAPABILITIES, PULL_LABEL, WorkerCapabilities
+from herder.wire.paths import Recipient
+from herder.wire.sender import TensorSender
 
 SERVICE = "/vllm.grpc.engine.VllmEngine/"
 UNIMPLEMENTED = 501
@@ -33,6 +38,7 @@ CONSTRAINTS: frozenset[ConstraintKind] = frozenset(get_args(ConstraintKind))
 SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 MODEL_LABELS = ("model_path", "served_model_name", "tokenizer_path", "model_type", "max_context_length")
 SERVER_LABELS = ("data_parallel_size", "block_size", "max_num_seqs", "model_dtype", "kv_role", "kv_connector")
+MEDIA_LABELS = ("shm_namespace_id", "mm_device_do_normalize", "mm_processor", "multimodal_encoder_dtype")
 FORWARDED_HEADERS = ("traceparent", "tracestate", "x-request-id", "authorization")
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -41,8 +47,10 @@ MessageT = TypeVar("MessageT", bound=Message)
 class VllmGrpc:
     connection_mode = "grpc"
 
-    def __init__(self, channel: GrpcChannel) -> None:
+    def __init__(self, channel: GrpcChannel, tensors: TensorSender) -> None:
         self._channel = channel
+        self._media = MediaDelivery(tensors)
+        self.tensor_options = TensorOptions()
         self._described: tuple[str, str] | None = None
         self._session: object = None
         self.api_key: str | None = None
@@ -51,11 +59,16 @@ class VllmGrpc:
         await self._confirm_model()
         stream = GenerateStream(job, sink)
         metadata = self._metadata(call)
-        try:
+
+        async def send(request: Body, read: Callable[[bytes], bool]) -> None:
             with WorkerErrors():
-                await self._channel.stream(
-                    SERVICE + "Generate", generate_request(job), stream.read, metadata, call.flow
-                )
+                await self._channel.stream(SERVICE + "Generate", request, read, metadata, call.flow)
+
+        try:
+            if job.media or job.links:
+                await self._media.deliver(job, self.tensor_options, send, stream.read)
+            else:
+                await send(generate_request(job), stream.read)
         except WorkerError:
             if stream.end is None:
                 raise
@@ -75,17 +88,18 @@ class VllmGrpc:
     async def describe(self) -> EngineInfo:
         model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
         server = await self._ask("GetServerInfo", pb.GetServerInfoResponse)
-        own = await self._own_capabilities() or WorkerCapabilities(
-            runtime="vllm",
-            generates=model.is_generation,
-            embeds=not model.is_generation,
-            constraints=CONSTRAINTS,
-            prompt_logprobs=True,
-            cache_events=True,
+        own = await self._own_capabilities() or WorkerCapabilities.of_vllm(model.is_generation)
+        media = media_support(model, server)
+        self._media.dtype = media.dtype
+        self._media.recipient = Recipient(
+            runtime=own.runtime, shm_namespace_id=server.shm_namespace_id, pulls=own.supports_rdma_pull
         )
         self._described, self._session = (model.served_model_name, model.model_path), self._channel.session
         facts = {key: getattr(model, key) for key in MODEL_LABELS}
         facts |= {key: getattr(server, key) for key in SERVER_LABELS}
+        if media.modalities:
+            facts |= {key: getattr(server, key) for key in MEDIA_LABELS}
+        facts[PULL_LABEL] = own.supports_rdma_pull
         return EngineInfo(
             models=(model.served_model_name or model.model_path,),
             capabilities=Capabilities(
@@ -95,6 +109,7 @@ class VllmGrpc:
                 constraints=frozenset(kind for kind in CONSTRAINTS if kind in own.constraints),
                 prompt_logprobs=own.prompt_logprobs,
                 cache_events=own.cache_events,
+                media=media,
             ),
             runtime=own.runtime,
             tokenizer=model.tokenizer_path or model.model_path,

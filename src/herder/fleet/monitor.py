@@ -41,7 +41,7 @@ class Monitor:
 
     async def run(self, gone: Callable[[], None]) -> None:
         engine = self._member.engine = await self._first_contact()
-        engine.api_key = self._worker.spec.key_under(self._settings)
+        self._worker.spec.configure(engine, self._settings)
         self._observer.worker_joined(self._worker)
         health = HealthCheck(self._member, engine, self._settings, self._counters, self._observer, gone)
         try:

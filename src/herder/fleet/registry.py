@@ -28,7 +28,7 @@ class Fleet:
 
     def __init__(self, settings: GatewaySettings, metrics: Metrics) -> None:
         self._settings = settings
-        self._connector = Connector(settings)
+        self._connector = Connector(settings, metrics)
         self._counters = FleetCounters(metrics)
         self._monitors: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -43,6 +43,7 @@ class Fleet:
 
     async def start(self) -> None:
         await self._connector.check_certificates()
+        await self._connector.tensors.start()
         try:
             urls = [_normalized(WorkerSpec(url=url)).url for url in self._settings.worker_urls]
             for url in dict.fromkeys(urls):
@@ -54,6 +55,7 @@ class Fleet:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._connector.tensors.close()
 
     def get(self, worker_id: str) -> Member:
         if member := self.members.get(worker_id):
@@ -82,7 +84,7 @@ class Fleet:
             raise InvalidRequest("A worker's provider cannot change: delete it and add it again")
         member.worker.spec = spec
         if member.engine:
-            member.engine.api_key = spec.key_under(self._settings)
+            spec.configure(member.engine, self._settings)
         member.check_now.set()
         self.changed()
 

@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from herder.engines.base import Engine, TensorEngine, TensorOptions
 from herder.engines.providers import PROVIDERS, provider_of
 from herder.engines.urls import parse_worker_url
 from herder.settings.gateway import GatewaySettings
+from herder.settings.transport import TransportMode
 
 Seconds = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
@@ -42,6 +44,18 @@ class WorkerSpec(Struct, kw_only=True):
     cost: float = 1.0
     kv_block_size: Count | None = None
     health: HealthSpec = field(default_factory=HealthSpec)
+    multimodal_tensor_transport: TransportMode | None = None
+    multimodal_shm_min_bytes: Annotated[int, Meta(ge=0)] | None = None
+
+    def configure(self, engine: Engine, settings: GatewaySettings) -> None:
+        engine.api_key = self.key_under(settings)
+        if isinstance(engine, TensorEngine):
+            pulls = self.labels.get("supports_rdma_pull")
+            engine.tensor_options = TensorOptions(
+                mode=self.multimodal_tensor_transport,
+                shm_min_bytes=self.multimodal_shm_min_bytes,
+                pulls=None if pulls is None else pulls.strip().lower() in ("true", "1", "yes", "on"),
+            )
 
     def provider_under(self, settings: GatewaySettings) -> str | None:
         return provider_of(parse_worker_url(self.url), self.provider, self.runtime_type, settings.backend)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from herder.core.call import Flow
 from herder.net.endpoint import CONNECT_TIMEOUT, Endpoint, NetworkError, Unanswered, header_value
-from herder.net.http2 import DEFAULT_WINDOW, Http2Connection, Stream, StreamReset
+from herder.net.http2 import DEFAULT_WINDOW, Body, Http2Connection, Stream, StreamReset
 
 MESSAGE_HEAD = struct.Struct(">BI")
 MAX_MESSAGE_BYTES = 256 * 2**20
@@ -134,7 +134,7 @@ class GrpcChannel:
     async def stream(
         self,
         method: str,
-        request: bytes,
+        request: Body,
         on_message: Callable[[bytes], bool],
         metadata: Mapping[str, str],
         flow: Flow | None = None,
@@ -186,7 +186,7 @@ class GrpcChannel:
         self,
         connection: Http2Connection,
         method: str,
-        request: bytes,
+        request: Body,
         on_message: Callable[[bytes], bool],
         metadata: Mapping[str, str],
         window: int,
@@ -202,7 +202,11 @@ class GrpcChannel:
             ],
         ]
         call = _Call(on_message)
-        call.stream = connection.open(fields, MESSAGE_HEAD.pack(0, len(request)) + request, call, window)
+        if isinstance(request, bytes):
+            request = MESSAGE_HEAD.pack(0, len(request)) + request
+        else:
+            request.appendleft(MESSAGE_HEAD.pack(0, sum(map(len, request))))
+        call.stream = connection.open(fields, request, call, window)
         return call
 
     def _roomy(self) -> Http2Connection | None:

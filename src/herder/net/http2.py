@@ -7,6 +7,7 @@ gateway, so the framing is done here. Header compression is jh2's.
 import asyncio
 import enum
 import struct
+from collections import deque
 from collections.abc import Sequence
 from typing import Protocol, cast
 
@@ -33,6 +34,11 @@ DEFAULT_WINDOW = 65_535
 CONNECTION_WINDOW = 2**30
 FRAME_SIZE = 16_384
 MAX_HEADER_BYTES = 2**20
+BURST = 256 * 2**10
+"""What one body may write before the loop, and other streams, get a turn."""
+
+Body = bytes | deque[bytes | memoryview]
+"""Pieces are not copied, and leave the deque as they are sent."""
 
 
 class Setting(enum.IntEnum):
@@ -40,6 +46,7 @@ class Setting(enum.IntEnum):
     ENABLE_PUSH = 2
     MAX_CONCURRENT_STREAMS = 3
     INITIAL_WINDOW_SIZE = 4
+    MAX_FRAME_SIZE = 5
 
 
 class StreamReset(NetworkError):
@@ -73,6 +80,7 @@ class Stream:
         "send_window",
         "unacknowledged",
         "unsent",
+        "unsent_bytes",
         "window",
     )
 
@@ -84,7 +92,8 @@ class Stream:
         self.unacknowledged = 0
         self.paused = False
         self.send_window = 0
-        self.unsent: memoryview | None = None
+        self.unsent: deque[bytes | memoryview] = deque()
+        self.unsent_bytes = 0
 
     def pause(self) -> None:
         """The server can still send what is left of the window."""
@@ -111,6 +120,9 @@ class Http2Connection(asyncio.Protocol):
         self._unacknowledged = 0
         self._send_window = self._initial_send_window = DEFAULT_WINDOW
         self._max_streams = LARGEST
+        self._max_frame = FRAME_SIZE
+        self._congested = False
+        self._next_turn: asyncio.Handle | None = None
         self.accepting = True
         """False once it will never take another stream."""
         self.greeted = asyncio.Event()
@@ -122,7 +134,7 @@ class Http2Connection(asyncio.Protocol):
         return self.accepting and len(self._streams) < self._max_streams and not self._transport.is_closing()
 
     def open(
-        self, fields: Sequence[tuple[bytes, bytes, bool]], body: bytes, receiver: Receiver, window: int
+        self, fields: Sequence[tuple[bytes, bytes, bool]], body: Body, receiver: Receiver, window: int
     ) -> Stream:
         """Sends a whole request. A field's flag keeps it out of the compression table."""
         stream = self._streams[self._next_id] = Stream(self, self._next_id, receiver, window)
@@ -137,7 +149,8 @@ class Http2Connection(asyncio.Protocol):
         if window > DEFAULT_WINDOW:
             self._send(WINDOW_UPDATE, 0, stream.id, WORD.pack(window - DEFAULT_WINDOW))
         stream.send_window = self._initial_send_window
-        stream.unsent = memoryview(body)
+        stream.unsent = deque([body]) if isinstance(body, bytes) else body
+        stream.unsent_bytes = sum(map(len, stream.unsent))
         self._send_body(stream)
         return stream
 
@@ -169,6 +182,13 @@ class Http2Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.abort("the connection was lost")
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self._unblock_soon()
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -256,21 +276,23 @@ class Http2Connection(asyncio.Protocol):
                 self._max_streams = value
             elif setting == Setting.HEADER_TABLE_SIZE and value < self._encoder.header_table_size:
                 self._encoder.header_table_size = value
+            elif setting == Setting.MAX_FRAME_SIZE:
+                self._max_frame = max(value, FRAME_SIZE)
             elif setting == Setting.INITIAL_WINDOW_SIZE:
                 for stream in self._streams.values():
                     stream.send_window += value - self._initial_send_window
                 self._initial_send_window = value
         self._send(SETTINGS, ACK, 0)
-        self._unblock()
+        self._unblock_soon()
         self.greeted.set()
 
     def _on_window_update(self, stream_id: int, increment: int) -> None:
         if stream_id == 0:
             self._send_window += increment
-            self._unblock()
+            self._unblock_soon()
         elif stream := self._blocked.get(stream_id):
             stream.send_window += increment
-            self._send_body(stream)
+            self._unblock_soon()
 
     def _on_goaway(self, last_id: int) -> None:
         self.accepting = False
@@ -279,25 +301,42 @@ class Http2Connection(asyncio.Protocol):
         if not self._streams:
             self._transport.close()
 
+    def _unblock_soon(self) -> None:
+        if self._blocked and not self._next_turn:
+            self._next_turn = asyncio.get_running_loop().call_soon(self._unblock)
+
     def _unblock(self) -> None:
-        for stream in tuple(self._blocked.values()):
+        """The shortest goes first, so that no ordinary request waits behind a tensor."""
+        self._next_turn = None
+        for stream in sorted(self._blocked.values(), key=lambda each: each.unsent_bytes):
             self._send_body(stream)
 
     def _send_body(self, stream: Stream) -> None:
-        while (unsent := stream.unsent) is not None:
-            size = min(len(unsent), FRAME_SIZE, self._send_window, stream.send_window)
-            if size <= 0:
-                self._blocked[stream.id] = stream
-                return
-            self._send_window -= size
-            stream.send_window -= size
-            stream.unsent = unsent[size:] if size < len(unsent) else None
-            self._send(DATA, END_STREAM if stream.unsent is None else 0, stream.id, unsent[:size])
-        self._blocked.pop(stream.id, None)
+        allowed = min(stream.unsent_bytes, BURST, self._send_window, stream.send_window)
+        waits = self._congested and stream.unsent_bytes > FRAME_SIZE
+        if allowed <= 0 or waits or self._transport.is_closing():
+            self._blocked[stream.id] = stream
+            return
+        self._send_window -= allowed
+        stream.send_window -= allowed
+        pieces: list[bytes | memoryview] = []
+        while size := min(allowed, self._max_frame):
+            allowed -= size
+            stream.unsent_bytes -= size
+            pieces.append(
+                FRAME_HEAD.pack(size << 8 | DATA, 0 if stream.unsent_bytes else END_STREAM, stream.id)
+            )
+            _move(stream.unsent, pieces, size)
+        self._transport.writelines(pieces)
+        if stream.unsent_bytes:
+            self._blocked[stream.id] = stream
+            self._unblock_soon()
+        else:
+            self._blocked.pop(stream.id, None)
 
     def _end(self, stream_id: int) -> None:
         if stream := self._streams.get(stream_id):
-            if stream.unsent is None:
+            if not stream.unsent_bytes:
                 self._forget(stream)
             else:
                 self.cancel(stream)
@@ -317,6 +356,17 @@ class Http2Connection(asyncio.Protocol):
     def _send(self, kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> None:
         if not self._transport.is_closing():
             self._transport.write(frame(kind, flags, stream_id, payload))
+
+
+def _move(source: deque[bytes | memoryview], target: list[bytes | memoryview], size: int) -> None:
+    while size:
+        piece = source.popleft()
+        if len(piece) > size:
+            source.appendleft(memoryview(piece)[size:])
+            piece = memoryview(piece)[:size]
+        if piece:
+            target.append(piece)
+            size -= len(piece)
 
 
 def _unpadded(payload: bytes) -> bytes:

@@ -13,7 +13,8 @@ from herder.fleet.spec import WorkerSpec
 from herder.server.visit import Access, Route, Visit
 
 MAX_SPEC_BYTES = 2**20
-PATCHABLE = ("priority", "cost", "labels", "api_key", "health")
+TRANSPORT_FIELDS = ("multimodal_tensor_transport", "multimodal_shm_min_bytes")
+PATCHABLE = ("priority", "cost", "labels", "api_key", "health", *TRANSPORT_FIELDS)
 
 
 def worker_routes(fleet: Fleet) -> list[Route]:
@@ -65,6 +66,7 @@ def _view(member: Member) -> dict[str, object]:
         "http2": member.connection_mode == "grpc",
         "engine_load": {"dp_rank_count": len(worker.reports), "loads": worker.reports},
     }
+    view |= {key: value for key in TRANSPORT_FIELDS if (value := getattr(spec, key)) is not None}
     return view | {"last_error": member.problem} if member.problem else view
 
 
@@ -90,7 +92,7 @@ async def _fields(visit: Visit) -> dict[str, Any]:
 def _spec(fields: dict[str, Any]) -> WorkerSpec:
     if "runtime" in fields:
         fields.setdefault("runtime_type", fields["runtime"])
-    for key in ("worker_type", "connection_mode", "runtime_type", "provider"):
+    for key in ("worker_type", "connection_mode", "runtime_type", "provider", "multimodal_tensor_transport"):
         if isinstance(fields.get(key), str):
             fields[key] = fields[key].strip().lower()
     try:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from herder.settings.schema import setting
+from herder.settings.transport import TransportSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,10 @@ class SimModelSettings:
     chat_template: str | None = setting(None, "A Jinja file to use in place of the tokenizer's template.")
     context_length: int = setting(
         262_144, "The most tokens in a prompt and its answer.", minimum=2, maximum=2**24
+    )
+    vision: bool = setting(False, "Take images and video (gRPC); the tokenizer's folder names the family.")
+    encoder_dtype: Literal["float32", "bfloat16", "float16", "uint8"] = setting(
+        "float32", "The type of pixels that it asks for; `uint8` is not normalized."
     )
     say: str | None = setting(None, "Answer every request with this, not with words drawn from its prompt.")
 
@@ -73,5 +78,7 @@ class SimFaultSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimSettings(SimListenSettings, SimModelSettings, SimEngineSettings, SimFaultSettings):
+class SimSettings(
+    SimListenSettings, SimModelSettings, SimEngineSettings, SimFaultSettings, TransportSettings
+):
     pass

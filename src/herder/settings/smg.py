@@ -53,9 +53,8 @@ _IGNORED = (
         --prefill-queue-timeout-secs= --prefill-max-inflight-requests-per-worker=""",
     ),
     (
-        "it tunes media processing in the gateway, which Herder lacks",
-        """--multimodal-tensor-transport= --multimodal-shm-min-bytes= --multimodal-max-inflight-bytes=
-        --mm-pixel-rdma --rdma-listen-ip= --rdma-slot-ttl-s= --log-mm-timing""",
+        "Herder bounds each request's media and the requests in flight, and logs no timings",
+        "--multimodal-max-inflight-bytes= --log-mm-timing",
     ),
     (
         "it tunes worker discovery, which Herder lacks",

@@ -1,8 +1,10 @@
 """How tensors travel from the gateway to a worker."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
+from herder.settings.parse import parse_settings
 from herder.settings.schema import setting
 
 TransportMode = Literal["inline", "shm", "auto", "rdma"]
@@ -31,6 +33,12 @@ class TransportSettings:
     rdma_landing_wait_s: float = setting(
         120, "The longest that a pull waits for its turn.", minimum=0, variables=("SMG_RDMA_LANDING_WAIT_S",)
     )
+
+    @classmethod
+    def from_variables(cls, environ: Mapping[str, str]) -> Self:
+        """For another program's process. A gateway's settings file there would be full of unknown keys."""
+        variables = {name: value for name, value in environ.items() if name != "HERDER_CONFIG"}
+        return parse_settings(cls, [], prog="", description="", environ=variables)
 
     @property
     def wants_rdma(self) -> bool:

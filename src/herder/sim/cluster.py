@@ -6,10 +6,13 @@ import ssl
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec import structs
+
 from herder.core.errors import SetupError
 from herder.settings.sim import SimSettings
 from herder.sim.engine import EngineModel
 from herder.sim.script import Failure
+from herder.sim.spec import VISION
 from herder.sim.worker import SimWorker
 
 LAST_PORT = 65535
@@ -33,6 +36,8 @@ def build_workers(settings: SimSettings) -> list[SimWorker]:
             kept_calls=0,
             kv_events=settings.kv_events,
             pushes_load=settings.push_load,
+            vision=settings.vision and structs.replace(VISION, dtype=settings.encoder_dtype),
+            transport=settings,
             runtime=settings.runtime,
             loras=settings.loras,
             api_key=settings.api_key,

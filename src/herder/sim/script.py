@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from herder.core.prompt import TokenIds
 from herder.sim.tokenizer import SimTokenizer
+from herder.wire.batches import ReceivedItem
 
 T = TypeVar("T")
 
@@ -80,6 +81,7 @@ class SimCall:
     tokenizer: SimTokenizer = field(repr=False)
     body: bytes = field(default=b"", repr=False)
     prompts: Sequence[TokenIds] = field(default=(), repr=False)
+    media: Sequence[ReceivedItem] = field(default=(), repr=False)
     cached_tokens: int = 0
     sent: list[int] = field(default_factory=list)
     """The token ids produced for the client so far, over all choices."""

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from herder.core.media import MediaSupport
+from herder.settings.transport import TransportSettings
 from herder.sim.engine import EngineModel
 
 VLLM_VERSION = "0.32.0"
+VISION = MediaSupport(modalities=frozenset({"image", "video"}))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +37,21 @@ class SimSpec:
     sampling_defaults: Mapping[str, float] = field(default_factory=dict)
     tokenizer_path: str | None = None
     """Reported in place of the real folder, as by a worker on another machine."""
+    vision: bool | MediaSupport = False
+    """True takes any number of images and clips, in float32. Each call's `media` holds what came."""
+    transport: TransportSettings = field(default_factory=TransportSettings)
+    """With `rdma`, it is vLLM with Herder's plugin."""
+    shm_namespace_id: str | None = None
+    """Reported in place of the real one, as by a worker on another machine."""
 
     # HTTP only.
     runtime: Literal["vllm", "sglang"] = "vllm"
     """The owner named in `/v1/models`. vLLM reports its load in `/metrics`, SGLang in `/v1/loads`."""
     loras: Sequence[str] = ()
     api_key: str | None = None
+
+    @property
+    def media(self) -> MediaSupport:
+        if isinstance(self.vision, MediaSupport):
+            return self.vision
+        return VISION if self.vision else MediaSupport()

@@ -3,13 +3,20 @@
 Messages are JSON, and unknown fields are ignored, so either end may be the newer release.
 """
 
-from typing import Self
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Self, get_args
 
 import msgspec
+
+from herder.core.request import ConstraintKind
+
+if TYPE_CHECKING:
+    import grpc
 
 SERVICE = "herder.v1.Worker"
 GET_CAPABILITIES = f"/{SERVICE}/GetCapabilities"
 """Unary. The request is empty and the reply is a `WorkerCapabilities`."""
+PULL_LABEL = "supports_rdma_pull"
 
 
 class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,6 +30,18 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     block_size: int | None = None
     supports_rdma_pull: bool = False
 
+    @classmethod
+    def of_vllm(cls, generates: bool, supports_rdma_pull: bool = False) -> Self:
+        return cls(
+            runtime="vllm",
+            generates=generates,
+            embeds=not generates,
+            constraints=frozenset(get_args(ConstraintKind)),
+            prompt_logprobs=True,
+            cache_events=True,
+            supports_rdma_pull=supports_rdma_pull,
+        )
+
     def encode(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")
 
@@ -30,3 +49,15 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     def decode(cls, data: bytes) -> Self:
         """Raises `msgspec.DecodeError` on anything but such a message."""
         return msgspec.json.decode(data, type=cls)
+
+
+def capabilities_handler(describe: Callable[[], Awaitable[WorkerCapabilities]]) -> "grpc.GenericRpcHandler":
+    """The service, for a `grpc.aio` server that implements nothing else of it."""
+    import grpc
+
+    async def answer(request: bytes, context: object) -> bytes:
+        return (await describe()).encode()
+
+    return grpc.method_handlers_generic_handler(
+        SERVICE, {"GetCapabilities": grpc.unary_unary_rpc_method_handler(answer)}
+    )

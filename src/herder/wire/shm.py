@@ -10,7 +10,7 @@ from herder.core.errors import Unavailable
 from herder.wire.tensors import BadTensor, Buffer
 
 SHM_FOLDER = Path("/dev/shm")
-PREFIX = "herder-"
+PREFIX = "herder-tensor-"
 READABLE_PREFIXES = (PREFIX, "smg-")
 """Reading a segment deletes it, so no other program's file counts as one."""
 

@@ -80,5 +80,6 @@ def to_array(tensor: Tensor) -> "NDArray[Any]":
     import numpy as np
 
     if tensor.dtype == "bfloat16":
-        return (np.frombuffer(tensor.data, "<u2").astype("<u4") << 16).view("<f4").reshape(tensor.shape)
+        widened: NDArray[np.uint32] = np.frombuffer(tensor.data, "<u2").astype("<u4") << 16
+        return widened.view("<f4").reshape(tensor.shape)
     return np.frombuffer(tensor.data, np.dtype(tensor.dtype).newbyteorder("<")).reshape(tensor.shape)

@@ -6,6 +6,7 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import add_VllmEngineServicer
 from herder.sim.backend import Backend
 from herder.sim.sockets import cut_connections
 from herder.sim.vllm_grpc.service import VllmService
+from herder.wire.herder_service import capabilities_handler
 
 OPTIONS = (
     ("grpc.so_reuseport", 0),
@@ -27,6 +28,8 @@ class GrpcFront:
         self._service = VllmService(backend)
         self._server = grpc.aio.server(options=OPTIONS)
         add_VllmEngineServicer_to_server(self._service, self._server)  # type: ignore[no-untyped-call]
+        if backend.spec.transport.wants_rdma:
+            self._server.add_generic_rpc_handlers([capabilities_handler(self._service.capabilities)])
 
     async def listen(self, host: str, port: int) -> int:
         self._service.port = self._bind(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
@@ -45,3 +48,4 @@ class GrpcFront:
     async def kill(self) -> None:
         cut_connections(self._service.port)
         await self._server.stop(None)
+        self._service.media.receiver.close()

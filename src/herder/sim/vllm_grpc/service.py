@@ -22,7 +22,9 @@ from herder.sim.spec import VLLM_VERSION
 from herder.sim.status import grpc_code
 from herder.sim.vllm_grpc import kv_events
 from herder.sim.vllm_grpc.generate import Responses, limits_of
+from herder.sim.vllm_grpc.media import SimMedia
 from herder.wire.bundle import bundle_chunks, pack_bundle
+from herder.wire.herder_service import WorkerCapabilities
 
 FLUSH_RETRY_SECONDS = 0.05
 
@@ -31,6 +33,7 @@ class VllmService(VllmEngineServicer):
     def __init__(self, backend: Backend) -> None:
         self.port = 0
         self._backend = backend
+        self.media = SimMedia(backend.spec)
         self._generating: dict[asyncio.Task[None], str] = {}
 
     async def Generate(self, request: pb.GenerateRequest, context: Any) -> None:
@@ -59,6 +62,7 @@ class VllmService(VllmEngineServicer):
 
     async def _generate(self, call: SimCall, responses: Responses) -> None:
         backend, request = self._backend, call.request
+        call.media = await self.media.receive(request)
         await backend.admit(call, call.prompts)
         reply = backend.script.next_reply(call)
         if not isinstance(reply, Reply):
@@ -112,6 +116,7 @@ class VllmService(VllmEngineServicer):
             max_context_length=spec.context_length,
             max_req_input_len=spec.context_length,
             vocab_size=tokenizer.vocab_size,
+            supports_vision=bool(spec.vision),
             model_type="llama",
             architectures=["LlamaModel" if spec.embedding_model else "LlamaForCausalLM"],
             eos_token_ids=[] if tokenizer.eos is None else [tokenizer.eos],
@@ -121,9 +126,15 @@ class VllmService(VllmEngineServicer):
     async def GetServerInfo(self, request: Any, context: Any) -> pb.GetServerInfoResponse:
         await self._backend.awake.wait()
         model = self._backend.spec.engine
-        return pb.GetServerInfoResponse(
+        info = pb.GetServerInfoResponse(
             data_parallel_size=1, block_size=model.block_size, max_num_seqs=model.max_running or 0
         )
+        info.MergeFrom(self.media.server_info())
+        return info
+
+    async def capabilities(self) -> WorkerCapabilities:
+        generates = not self._backend.spec.embedding_model
+        return WorkerCapabilities.of_vllm(generates, self.media.receiver.supports_rdma_pull)
 
     async def GetLoads(self, request: Any, context: Any) -> pb.GetLoadsResponse:
         await self._backend.awake.wait()

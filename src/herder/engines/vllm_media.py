@@ -1,0 +1,174 @@
+"""Media in vLLM's terms: what a worker takes, and items as one batch for each modality."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import cast
+
+from msgspec import Struct
+from smg_grpc_proto.generated import vllm_engine_pb2 as pb
+from smg_grpc_proto.generated.common_pb2 import RemoteTensorHandle, ShmHandle
+
+from herder.core.media import Dtype, MediaItem, MediaSupport, Modality, Tensor
+from herder.wire.batches import DEFAULT_ENCODER_KEY, MODALITY_NUMBERS
+from herder.wire.shipment import Outgoing, Payload
+from herder.wire.tensors import BadTensor, Buffer, joined_shape, padded
+
+VISION: tuple[Modality, ...] = ("image", "video")
+HALF_DTYPES = ("bfloat16", "float16")
+LENGTH_DELIMITED = 2
+
+
+def media_support(model: pb.GetModelInfoResponse, server: pb.GetServerInfoResponse) -> MediaSupport:
+    if not model.supports_vision:
+        return MediaSupport()
+    pairs = (entry.partition("=") for entry in server.mm_item_limits.split(","))
+    limits = {name.strip(): int(count) for name, _, count in pairs if count.strip().isdecimal()}
+    dtype = server.multimodal_encoder_dtype.removeprefix("torch.")
+    schemes = server.mm_media_ref_schemes.lower().replace(",", " ").split() if server.mm_processor else ()
+    return MediaSupport(
+        # vLLM leaves out a modality whose limit is 0.
+        modalities=frozenset(each for each in VISION if limits.get(each) or not limits),
+        item_limits=tuple((each, limits[each]) for each in VISION if limits.get(each)),
+        encoder_budget=server.mm_encoder_budget or None,
+        dtype="uint8"
+        if server.mm_device_do_normalize
+        else cast(Dtype, dtype if dtype in HALF_DTYPES else "float32"),
+        link_schemes=frozenset(schemes),
+    )
+
+
+class Batch(Struct, frozen=True):
+    layout: pb.MultimodalInputs
+    """Everything but the tensors."""
+    encoder_input: Outgoing
+    side_tensors: dict[str, Outgoing]
+
+
+def batches(items: Sequence[MediaItem], dtype: Dtype) -> list[Batch]:
+    """Touches no tensor's bytes."""
+    groups = ([item for item in items if item.modality == modality] for modality in MODALITY_NUMBERS)
+    return [_batch(group, dtype) for group in groups if group]
+
+
+def tensors_of(all_batches: Iterable[Batch]) -> list[Outgoing]:
+    return [tensor for batch in all_batches for tensor in (batch.encoder_input, *batch.side_tensors.values())]
+
+
+def encode_batches(all_batches: Sequence[Batch], payloads: Iterable[Payload]) -> list[Buffer]:
+    """Fields to append to an encoded `GenerateRequest`, with `payloads` in the order of `tensors_of`.
+
+    Protobuf would copy a tensor twice, with the interpreter locked, so the fields around it are framed here.
+    """
+    remaining = iter(payloads)
+    pieces: list[Buffer] = []
+    for index, batch in enumerate(all_batches):
+        fields: list[Buffer] = [batch.layout.SerializeToString()]
+        fields += _field(
+            pb.MultimodalInputs.PIXEL_VALUES_FIELD_NUMBER, _tensor(batch.encoder_input, remaining)
+        )
+        for name, tensor in batch.side_tensors.items():
+            entry = _field(1, [name.encode()]) + _field(2, _tensor(tensor, remaining))
+            fields += _field(pb.MultimodalInputs.MODEL_SPECIFIC_TENSORS_FIELD_NUMBER, entry)
+        request = pb.GenerateRequest
+        pieces += _field(
+            request.EXTRA_MM_INPUTS_FIELD_NUMBER if index else request.MM_INPUTS_FIELD_NUMBER, fields
+        )
+    return pieces
+
+
+def _batch(items: Sequence[MediaItem], dtype: Dtype) -> Batch:
+    first = items[0]
+    if (
+        len(
+            {
+                (each.encoder_key, each.flat, each.placeholder_token, *sorted(each.side_tensors))
+                for each in items
+            }
+        )
+        > 1
+    ):
+        raise BadTensor(f"The request's {first.modality} items differ in their layout")
+    layout = pb.MultimodalInputs(
+        modality=MODALITY_NUMBERS[first.modality],
+        im_token_id=first.placeholder_token,
+        mm_placeholders=[
+            pb.PlaceholderRange(offset=each.span.offset, length=each.span.length) for each in items
+        ],
+        mm_hashes=[each.hash for each in items],
+        keep_on_cpu_keys=sorted(first.cpu_keys),
+    )
+    if first.encoder_key != DEFAULT_ENCODER_KEY:
+        layout.encoder_input_key = first.encoder_key
+    identity = (first.modality, dtype, *layout.mm_hashes)
+    shape = joined_shape([each.encoder_input.shape for each in items])
+    main = Outgoing(
+        dtype=dtype,
+        shape=shape,
+        parts=lambda: _parts([each.encoder_input.tensor(dtype) for each in items], shape),
+        identity=(*identity, shape),
+        encoder_input=True,
+    )
+    sides = {name: [each.side_tensors[name] for each in items] for name in first.side_tensors}
+    rows = [each.encoder_input.shape[0] for each in items]
+    for name, counts, flat in _layouts(first, rows, sides):
+        if flat:
+            sizes = f"patches_per_{first.modality}" if counts == rows else f"{name}_rows"
+            layout.flat_keys[name] = sizes
+            if sizes not in sides:
+                sides[sizes] = [Tensor("int64", (1,), struct.pack("<q", count)) for count in counts]
+                layout.keep_on_cpu_keys.append(sizes)
+    layout.batched_keys.extend(name for name in (first.encoder_key, *sides) if name not in layout.flat_keys)
+    return Batch(layout, main, {name: _side(each, (*identity, name)) for name, each in sides.items()})
+
+
+def _layouts(
+    first: MediaItem, rows: list[int], sides: dict[str, list[Tensor]]
+) -> list[tuple[str, list[int], bool]]:
+    """Each tensor's name, its rows for each item, and whether it is flat."""
+    layouts = [(first.encoder_key, rows, first.flat)]
+    for name, tensors in sides.items():
+        counts = [tensor.shape[0] for tensor in tensors]
+        # A mask with a row for each tile stays flat when there happens to be just one.
+        per_tile = first.flat and counts == rows and len(tensors[0].shape) > 2
+        layouts.append((name, counts, per_tile or set(counts) != {1}))
+    return layouts
+
+
+def _side(tensors: Sequence[Tensor], identity: tuple[str, ...]) -> Outgoing:
+    shape = joined_shape([each.shape for each in tensors])
+    return Outgoing(
+        dtype=tensors[0].dtype,
+        shape=shape,
+        parts=partial(_parts, tensors, shape),
+        identity=(*identity, shape),
+    )
+
+
+def _parts(tensors: Sequence[Tensor], shape: tuple[int, ...]) -> list[Buffer]:
+    return [padded(each, shape[1:]).data for each in tensors]
+
+
+def _tensor(tensor: Outgoing, payloads: Iterator[Payload]) -> list[Buffer]:
+    message = pb.TensorData(shape=tensor.shape, dtype=tensor.dtype)
+    payload = next(payloads)
+    if isinstance(payload, ShmHandle):
+        message.shm.CopyFrom(payload)
+    elif isinstance(payload, RemoteTensorHandle):
+        message.remote.CopyFrom(payload)
+    else:
+        return [message.SerializeToString(), *_field(pb.TensorData.INLINE_FIELD_NUMBER, payload)]
+    return [message.SerializeToString()]
+
+
+def _field(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
+    return [_varint(number << 3 | LENGTH_DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+
+
+def _varint(value: int) -> bytes:
+    groups = bytearray()
+    while value > 0x7F:
+        groups.append(value & 0x7F | 0x80)
+        value >>= 7
+    groups.append(value)
+    return bytes(groups)

@@ -31,9 +31,11 @@ async def start(model, **settings):
         yield Worker(served, channel, address)
 
 
-def request(prompt, *, stream=False, request_id="r", **sampling):
+def request(prompt, *, stream=False, request_id="r", batches=(), **sampling):
     source = {"text": prompt} if isinstance(prompt, str) else {"tokenized": {"input_ids": prompt}}
     sampling = {"temperature": 0, "max_tokens": 12} | sampling
+    if batches:
+        source |= {"mm_inputs": batches[0], "extra_mm_inputs": batches[1:]}
     return pb.GenerateRequest(request_id=request_id, stream=stream, sampling_params=sampling, **source)
 
 

@@ -123,7 +123,7 @@ def write_qwen3_vl(folder, tokenizer_folder):
     return folder
 
 
-def write_idefics3(folder, tokenizer_folder):
+def write_idefics3(folder, tokenizer_folder, model_type="idefics3"):
     """SmolVLM's architecture, with tiles of 64 pixels and 4 tokens, at most 2 by 2 and the overview."""
     tokenizer = _write_tokenizer(folder, tokenizer_folder, IDEFICS_TOKENS, IDEFICS_TEMPLATE)
     vision = {
@@ -137,7 +137,7 @@ def write_idefics3(folder, tokenizer_folder):
     }
     _write_weights(
         folder,
-        "idefics3",
+        model_type,
         text_config=_text_config(tokenizer) | {"model_type": "llama"},
         vision_config=vision,
         scale_factor=2,

@@ -41,6 +41,9 @@ class EngineSettings(TransportSettings):
         None, "Size of the KV cache in blocks, on any device.", minimum=1
     )
     no_enable_prefix_caching: bool = setting(False, "Compute every prompt in full.")
+    mm_embedding_cache_bytes: int = setting(
+        256 * 2**20, "Memory that keeps the embeddings of images and clips; 0 keeps none.", minimum=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 
+import msgspec
 from blake3 import blake3
 
 from herder.core.cache_events import BlocksRemoved, BlocksStored, CacheCleared, CacheEvent
@@ -53,7 +54,10 @@ class BlockPool:
         if self.caching:
             for start in range(len(keys) * size, len(sequence.ids) - size + 1, size):
                 parent = keys[-1] if keys else bytes(16)
-                keys.append(blake3(parent + sequence.ids[start : start + size].tobytes()).digest(16))
+                content = sequence.ids[start : start + size].tobytes()
+                if identities := sequence.media_identities(start, start + size):
+                    content += msgspec.msgpack.encode(identities)
+                keys.append(blake3(parent + content).digest(16))
         return keys
 
     def find_prefix(self, sequence: Sequence) -> list[int]:
@@ -124,7 +128,8 @@ class BlockPool:
             return
         parent = public_id(keys[position - 1]) if position else None
         tokens = sequence.ids[position * size : (position + 1) * size]
-        description = BlocksStored(parent, (public_id(key),), tokens, size)
+        media = sequence.media_identities(position * size, (position + 1) * size)
+        description = BlocksStored(parent, (public_id(key),), tokens, size, (media,) if media else ())
         self._cached[key] = CachedBlock(block, description)
         self._keys[block] = key
         self._events.append(description)

@@ -7,10 +7,18 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AttentionInterface, AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 
 from herder.core.errors import SetupError
 from herder.settings.worker import EngineSettings
+from herder.wire.receiver import TensorReceiver
 from herder.worker.blocks import BlockPool
 from herder.worker.checkpoint import Checkpoint, first_line
 from herder.worker.constraints import THREAD_STACK_BYTES, GrammarCompiler
@@ -22,8 +30,9 @@ from herder.worker.model.encoder import Encoder, Pooling
 from herder.worker.model.runner import ModelRunner
 from herder.worker.model.weights import choose_device, load_weights
 from herder.worker.scheduler import Scheduler
-from herder.worker.served import ServedModel
+from herder.worker.served import ServedModel, Vision
 from herder.worker.stop_strings import vocabulary_of
+from herder.worker.vision.encoder import VisionEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -45,16 +54,14 @@ def load(checkpoint: Checkpoint, settings: EngineSettings) -> ServedModel:
 
 def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
     support.check_decoder(config)
-    context = support.decoder_context(config, settings.max_model_len)
+    text = config.get_text_config()
+    context = support.decoder_context(text, settings.max_model_len)
     tokenizer = _load_tokenizer(checkpoint)
-    AttentionInterface.register(IMPLEMENTATION, paged_attention)
-    model = load_weights(
-        AutoModelForCausalLM, checkpoint, config, settings, attn_implementation=IMPLEMENTATION
-    )
+    model, encoder = _load_generator(checkpoint, config, settings)
 
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
     shape = KvShape(
-        config.num_hidden_layers, config.num_key_value_heads, head_size, settings.kv_block_size, model.dtype
+        text.num_hidden_layers, text.num_key_value_heads, head_size, settings.kv_block_size, model.dtype
     )
     blocks = settings.num_gpu_blocks_override or _cache_bytes(settings, model.device) // shape.block_bytes
     context = _fit_context(context, blocks * shape.block_size, settings)
@@ -68,26 +75,38 @@ def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings)
     pool = BlockPool(blocks, shape.block_size, caching=not settings.no_enable_prefix_caching)
     scheduler = Scheduler(pool, settings.max_num_seqs, _step_tokens(settings))
     generation = checkpoint.optional("generation_config.json")
-    ends = [config.eos_token_id, generation.get("eos_token_id"), tokenizer.eos_token_id]
+    ends = [text.eos_token_id, generation.get("eos_token_id"), tokenizer.eos_token_id]
     ends = [token for end in ends for token in (end if isinstance(end, list) else [end])]
-    eos_token_ids = frozenset(token for token in ends if token is not None and 0 <= token < config.vocab_size)
-    vocab_size = max(config.vocab_size, len(tokenizer))
+    eos_token_ids = frozenset(token for token in ends if token is not None and 0 <= token < text.vocab_size)
+    vocab_size = max(text.vocab_size, len(tokenizer))
     return ServedModel(
         checkpoint=checkpoint,
         config=config.to_dict(),
         settings=settings,
-        engine=Engine(scheduler, ModelRunner(model, cache).step, settings.max_num_queued_reqs),
+        engine=Engine(scheduler, ModelRunner(model, cache, encoder).step, settings.max_num_queued_reqs),
         tokenizer=tokenizer.backend_tokenizer,
         vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
         context_length=context,
-        vocab_size=config.vocab_size,
+        vocab_size=text.vocab_size,
         dtype=str(model.dtype),
+        vision=Vision(encoder, TensorReceiver(settings)) if encoder else None,
         grammars=_load_grammars(tokenizer, vocab_size, eos_token_ids),
         eos_token_ids=eos_token_ids,
         sampling_defaults={
             key: generation[key] for key in SAMPLING_DEFAULTS if generation.get(key) is not None
         },
     )
+
+
+def _load_generator(
+    checkpoint: Checkpoint, config: Any, settings: EngineSettings
+) -> tuple[Any, VisionEncoder | None]:
+    AttentionInterface.register(IMPLEMENTATION, paged_attention)
+    family = support.vision_family(config)
+    auto_class = AutoModelForImageTextToText if family else AutoModelForCausalLM
+    attention = {"text_config": IMPLEMENTATION} if family else IMPLEMENTATION
+    model = load_weights(auto_class, checkpoint, config, settings, attn_implementation=attention)
+    return model, VisionEncoder(family(model), settings.mm_embedding_cache_bytes) if family else None
 
 
 def _load_encoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:

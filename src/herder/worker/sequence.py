@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from herder.core.errors import HerderError
 from herder.core.job import Logprob
 from herder.core.prompt import TokenIds
+from herder.worker.media import PromptMedia
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +66,11 @@ class Sequence:
         params: SamplingParams,
         grammar: Grammar | None = None,
         stop_strings: StopStrings | None = None,
+        media: PromptMedia | None = None,
     ) -> None:
         self.ids = prompt[:]
         self.prompt_length = len(prompt)
+        self.media = media
         self.params = params
         self.grammar = grammar
         self.stop_strings = stop_strings
@@ -89,6 +92,9 @@ class Sequence:
         if self.prompt_logprobs is not None and len(self.prompt_logprobs) < self.prompt_length:
             return len(self.prompt_logprobs) - 1
         return len(self.ids) - 1
+
+    def media_identities(self, start: int, end: int) -> tuple[tuple[str, int], ...]:
+        return self.media.identities(start, end) if self.media else ()
 
     def judge(self, token: int) -> Finish | None:
         """Shows a new token to the grammar and the stop rules, before it joins `ids`."""

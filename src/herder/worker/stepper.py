@@ -20,6 +20,9 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 R = TypeVar("R")
 
+MAX_MEDIA_BYTES = 4 * 2**30
+"""Of all open requests. Each keeps its pixels to the end, since a preemption may need them again."""
+
 
 @dataclass(eq=False)
 class Place:
@@ -27,6 +30,7 @@ class Place:
 
     request_id: str
     sequences: int
+    media_bytes: int = 0
     aborted: bool = False
     on_abort: Callable[[], None] = lambda: None
 
@@ -79,6 +83,15 @@ class Stepper(ABC):
             self.places.remove(place)
             if not self.places:
                 self.idle.set()
+
+    def hold_media(self, place: Place, size: int) -> None:
+        if size > MAX_MEDIA_BYTES:
+            raise InvalidRequest(
+                f"The request has {size} bytes of tensors, and the limit is {MAX_MEDIA_BYTES}"
+            )
+        if sum(other.media_bytes for other in self.places) + size > MAX_MEDIA_BYTES:
+            raise HerderError(f"The engine's queue is full ({MAX_MEDIA_BYTES} bytes of tensors)", status=429)
+        place.media_bytes = size
 
     def abort(self, request_ids: set[str]) -> None:
         for place in self.places:

@@ -11,38 +11,51 @@ from herder.worker.model.attention import KvCache, attention_order, plan_attenti
 from herder.worker.model.sampler import sample, score
 from herder.worker.scheduler import Span
 from herder.worker.sequence import Outcome, Sample, Sequence
+from herder.worker.vision.encoder import VisionEncoder
+from herder.worker.vision.splicing import Runs, Splicer
 
 SCORED_ROWS = 128
 """Prompt positions whose logits are in memory at once."""
 
 
 class ModelRunner:
-    def __init__(self, model: Any, cache: KvCache) -> None:
+    def __init__(self, model: Any, cache: KvCache, encoder: VisionEncoder | None = None) -> None:
         self._decoder = model.get_decoder()
         self._head = model.get_output_embeddings()
         self._cache = cache
+        self._splicer = Splicer(encoder) if encoder else None
 
     def step(self, spans: list[Span]) -> list[Outcome]:
         with torch.inference_mode():
-            ordered = sorted(spans, key=attention_order)
-            states = self._forward(ordered)
-            last_rows = {}
-            for span, end in zip(ordered, accumulate(span.length for span in ordered), strict=True):
-                self._score_prompt(span, states[end - span.length : end])
-                if span.samples:
-                    last_rows[span.sequence] = end - 1
-            logits = dict(zip(last_rows, self._logits(states[list(last_rows.values())]), strict=True))
-            return [self._choose(span.sequence, logits.get(span.sequence)) for span in spans]
+            runs, failures = self._splicer.gather(spans) if self._splicer else ({}, {})
+            logits = self._run([span for span in spans if span.sequence not in failures], runs)
+            sequences = [span.sequence for span in spans]
+            return [failures.get(each) or self._choose(each, logits.get(each)) for each in sequences]
 
-    def _forward(self, spans: list[Span]) -> Tensor:
+    def _run(self, spans: list[Span], runs: dict[Sequence, Runs]) -> dict[Sequence, Tensor]:
+        """The logits of the sequences that are due a token."""
+        if not spans:
+            return {}
+        ordered = sorted(spans, key=attention_order)
+        states = self._forward(ordered, runs)
+        last_rows = {}
+        for span, end in zip(ordered, accumulate(span.length for span in ordered), strict=True):
+            self._score_prompt(span, states[end - span.length : end])
+            if span.samples:
+                last_rows[span.sequence] = end - 1
+        return dict(zip(last_rows, self._logits(states[list(last_rows.values())]), strict=True))
+
+    def _forward(self, spans: list[Span], runs: dict[Sequence, Runs]) -> Tensor:
         ids = [token for span in spans for token in span.sequence.ids[span.start : span.end]]
         positions = [position for span in spans for position in range(span.start, span.end)]
-        states: Tensor = self._decoder(
-            input_ids=torch.tensor([ids], device=self._cache.device),
-            position_ids=torch.tensor([positions], device=self._cache.device),
-            use_cache=False,
-            attention_plan=plan_attention(self._cache, spans),
-        ).last_hidden_state
+        inputs = {
+            "input_ids": torch.tensor([ids], device=self._cache.device),
+            "position_ids": torch.tensor([positions], device=self._cache.device),
+        }
+        if self._splicer:
+            self._splicer.splice(inputs, spans, runs)
+        plan = plan_attention(self._cache, spans)
+        states: Tensor = self._decoder(**inputs, use_cache=False, attention_plan=plan).last_hidden_state
         return states[0]
 
     def _logits(self, states: Tensor) -> Tensor:

@@ -1,10 +1,23 @@
 """Which models the engine computes exactly. Anything else is refused by name, before its weights load."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.worker.vision.base import VisionFamily
+from herder.worker.vision.idefics3 import Idefics3
+from herder.worker.vision.qwen3_vl import Qwen3Vl
 
 ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+VISION_FAMILIES: Mapping[str, type[VisionFamily]] = MappingProxyType(
+    {
+        "Idefics3ForConditionalGeneration": Idefics3,
+        "SmolVLMForConditionalGeneration": Idefics3,
+        "Qwen3VLForConditionalGeneration": Qwen3Vl,
+    }
+)
+VISION_DECODERS = ("llama", "qwen3_vl_text")
 ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 """The others change with the length of the input, which would mix up batched and cached sequences."""
 
@@ -15,14 +28,25 @@ def check_weights(config: Any) -> None:
 
 
 def check_decoder(config: Any) -> None:
-    architecture = (config.architectures or [config.model_type])[0]
-    if architecture not in ARCHITECTURES:
+    architecture, supported = _architecture(config), (*ARCHITECTURES, *VISION_FAMILIES)
+    if architecture not in supported:
         raise SetupError(
             f"The architecture {architecture} is not supported; "
-            f"{', '.join(ARCHITECTURES)} and sentence-transformers models are"
+            f"{', '.join(supported)} and sentence-transformers models are"
         )
-    if (rope_type := config.rope_parameters.get("rope_type")) not in ROPE_TYPES:
+    text = config.get_text_config()
+    if architecture in VISION_FAMILIES and text.model_type not in VISION_DECODERS:
+        raise SetupError(f"The architecture {architecture} is not supported with a {text.model_type} decoder")
+    if (rope_type := text.rope_parameters.get("rope_type")) not in ROPE_TYPES:
         raise SetupError(f"The RoPE type {rope_type} is not supported; {', '.join(ROPE_TYPES)} are")
+
+
+def vision_family(config: Any) -> type[VisionFamily] | None:
+    return VISION_FAMILIES.get(_architecture(config))
+
+
+def _architecture(config: Any) -> str:
+    return str((config.architectures or [config.model_type])[0])
 
 
 def decoder_context(config: Any, wanted: int | None) -> int:

@@ -10,6 +10,7 @@ from herder import __version__
 from herder.wire.herder_service import WorkerCapabilities
 from herder.worker.constraints import CONSTRAINT_KINDS
 from herder.worker.engine import Engine
+from herder.worker.rpc.media import item_limits
 from herder.worker.served import ServedModel
 
 
@@ -21,6 +22,7 @@ def capabilities(model: ServedModel) -> WorkerCapabilities:
         prompt_logprobs=True,
         cache_events=model.engine.pool.caching,
         block_size=model.engine.pool.block_size,
+        supports_rdma_pull=bool(model.vision and model.vision.receiver.supports_rdma_pull),
     )
 
 
@@ -31,6 +33,7 @@ def model_info(model: ServedModel) -> pb.GetModelInfoResponse:
         # The folder, not the hub id: it is the very revision that was loaded.
         tokenizer_path=str(model.checkpoint.folder),
         is_generation=isinstance(model.engine, Engine),
+        supports_vision=model.vision is not None,
         max_context_length=model.context_length,
         max_req_input_len=model.context_length,
         vocab_size=model.vocab_size,
@@ -44,7 +47,7 @@ def model_info(model: ServedModel) -> pb.GetModelInfoResponse:
 
 
 def server_info(model: ServedModel, uptime_secs: float) -> pb.GetServerInfoResponse:
-    return pb.GetServerInfoResponse(
+    info = pb.GetServerInfoResponse(
         server_type="herder",
         active_requests=len(model.engine.places),
         uptime_seconds=uptime_secs,
@@ -55,6 +58,11 @@ def server_info(model: ServedModel, uptime_secs: float) -> pb.GetServerInfoRespo
         max_num_seqs=model.settings.max_num_seqs,
         constrained_decoding_start="first_token",
     )
+    if vision := model.vision:
+        info.shm_namespace_id = vision.receiver.shm_namespace_id
+        info.multimodal_encoder_dtype = model.dtype.removeprefix("torch.")
+        info.mm_item_limits = ",".join(f"{name}={count}" for name, count in item_limits(vision).items())
+    return info
 
 
 def loads(model: ServedModel) -> pb.GetLoadsResponse:

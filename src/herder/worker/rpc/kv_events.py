@@ -18,8 +18,18 @@ def batch_message(batch: CacheBatch) -> common.KvEventBatch:
             if last != "stored" or events[-1].stored.blocks[-1].block_hash != event.parent:
                 events.add(stored=common.KvBlocksStored(parent_block_hash=event.parent))
             (block,) = event.blocks
+            extra_keys = [
+                common.KvBlockExtraKey(
+                    multimodal=common.KvMultimodalKey(identifier=identifier, offset=offset)
+                )
+                for items in event.media
+                for identifier, offset in items
+            ]
             events[-1].stored.blocks.add(
-                block_hash=block, token_ids=event.token_ids, block_size=event.block_size
+                block_hash=block,
+                token_ids=event.token_ids,
+                block_size=event.block_size,
+                extra_keys=extra_keys,
             )
         elif isinstance(event, BlocksRemoved):
             (events[-1] if last == "removed" else events.add()).removed.block_hashes.extend(event.blocks)

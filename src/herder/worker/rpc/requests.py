@@ -11,15 +11,15 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from herder.core.errors import InvalidRequest
 from herder.core.prompt import TokenIds, pack_ids
 from herder.core.request import Constraint
+from herder.wire.batches import ReceivedItem
 from herder.worker.constraints import Matcher
+from herder.worker.rpc.media import read_media
 from herder.worker.sequence import SamplingParams, Sequence
 from herder.worker.served import ServedModel
 from herder.worker.stop_strings import StopScanner, check_stops
 
 UNSUPPORTED = {
-    "mm_inputs": "media",
-    "extra_mm_inputs": "media",
-    "media_refs": "media",
+    "media_refs": "media links",
     "kv_transfer_params": "KV transfers",
     "kv_transfer_params_json": "KV transfers",
 }
@@ -34,7 +34,9 @@ RANGES = {
 MAX_TEXT_CHARS = 2**22
 
 
-def read_generate(request: pb.GenerateRequest, model: ServedModel) -> list[Sequence]:
+def read_generate(
+    request: pb.GenerateRequest, model: ServedModel, items: list[ReceivedItem]
+) -> list[Sequence]:
     """One sequence for each choice. Tokenizes and compiles grammars, so call it off the event loop."""
     for field, _ in request.ListFields():
         if field.name in UNSUPPORTED:
@@ -43,6 +45,9 @@ def read_generate(request: pb.GenerateRequest, model: ServedModel) -> list[Seque
         raise InvalidRequest(f"data_parallel_rank is {request.data_parallel_rank}, and the only rank is 0")
     wire = request.sampling_params
     prompt = _read_prompt(request, model)
+    if items and len(prompt) < len(request.tokenized.input_ids):
+        raise InvalidRequest("truncate_prompt_tokens cannot cut a prompt that has media")
+    media = read_media(items, model.vision, len(prompt)) if items and model.vision else None
     params = _read_sampling(wire, model, room=model.context_length - len(prompt))
     grammar = _read_constraint(wire, model)
     check_stops(wire.stop)
@@ -53,6 +58,7 @@ def read_generate(request: pb.GenerateRequest, model: ServedModel) -> list[Seque
             replace(params, seed=params.seed + choice),
             grammar.copy() if grammar else None,
             StopScanner(stops, model.vocabulary, prompt, wire.skip_special_tokens) if stops else None,
+            media,
         )
         for choice in range(wire.n or 1)
     ]

@@ -38,6 +38,8 @@ async def serving(listener: Listener, model: ServedModel, grace_secs: float = 0)
         steps.cancel()
         await asyncio.wait([steps])
         await server.stop(FAREWELL_SECS)
+        if model.vision:
+            model.vision.receiver.close()
 
 
 def _herder_service(model: ServedModel) -> grpc.GenericRpcHandler:

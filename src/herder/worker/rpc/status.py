@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import grpc
 
 from herder.core.errors import HerderError
+from herder.wire.shm import TransferFailed
 from herder.worker.cache_feed import FellBehind
 from herder.worker.constraints import ConstraintFailed
 
@@ -32,7 +33,7 @@ async def reporting(context: Context) -> AsyncIterator[None]:
 
 
 def _code(error: HerderError) -> grpc.StatusCode:
-    if isinstance(error, ConstraintFailed):
+    if isinstance(error, ConstraintFailed | TransferFailed):
         return grpc.StatusCode.FAILED_PRECONDITION
     if isinstance(error, FellBehind):
         return grpc.StatusCode.DATA_LOSS

@@ -14,7 +14,7 @@ from herder.core.errors import InvalidRequest
 from herder.wire.bundle import bundle_chunks, pack_bundle
 from herder.worker.embedding import EmbeddingEngine
 from herder.worker.engine import Engine
-from herder.worker.rpc import descriptions, kv_events, requests
+from herder.worker.rpc import descriptions, kv_events, media, requests
 from herder.worker.rpc.replies import Replies
 from herder.worker.rpc.status import Context, reporting
 from herder.worker.served import ServedModel
@@ -36,7 +36,8 @@ class VllmService(VllmEngineServicer):
             if not isinstance(engine := self._engine, Engine):
                 raise InvalidRequest(f"{self._model.name} is an embedding model, and cannot generate")
             with engine.reserve(request.request_id, request.sampling_params.n or 1) as place:
-                sequences = await asyncio.to_thread(requests.read_generate, request, self._model)
+                items = await media.receive(request, self._model, place)
+                sequences = await asyncio.to_thread(requests.read_generate, request, self._model, items)
                 with engine.generate(place, sequences) as generation:
                     replies = Replies(sequences, request.stream)
                     async for delta in generation.deltas(request.stream):

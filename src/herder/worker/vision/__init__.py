@@ -1,0 +1,1 @@
+"""Vision models: from an item's tensors to embeddings, and from those to the decoder's inputs."""

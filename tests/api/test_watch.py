@@ -99,7 +99,7 @@ def test_a_workers_own_failure_is_forwarded_without_the_end_marker(failure):
     watch.scan(event(chunk("a")))
     assert watch.scan(failure) + watch.scan(DONE) == failure
     # A choice that the worker gave up on still needs an error event, which an SDK raises on.
-    assert (watch.finished, watch.failed) == (b"finish_reason" not in failure, True)
+    assert (watch.finished, watch.failed) == (b'"finish_reason": "' not in failure, True)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Dialer:
 
     def keep(self, session: "Session") -> "Session":
         def give_up() -> None:
+            """Whoever waits has its own timeout, but may have left."""
             if not session.opened:
                 session.close()
 
@@ -39,7 +40,7 @@ class Dialer:
             timer.cancel()
             self._open.discard(session)
 
-        timer = asyncio.get_running_loop().call_later(self.timeout, give_up)
+        timer = asyncio.get_running_loop().call_later(self.timeout + 1, give_up)
         self._open.add(session)
         session.task.add_done_callback(forget)
         return session

@@ -186,6 +186,7 @@ class Episode:
         if step.result or not step.offer:
             return step.result or ToolResult("")
         async with self._slots:
+            self.call.ran_tools = True
             arguments = parse_arguments(step.use.arguments) or {}
             return await self.runner.run(step.offer, arguments, self._request.model or "")
 

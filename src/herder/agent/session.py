@@ -56,7 +56,6 @@ class Session:
         self._status = 0
         self._settled = asyncio.Event()
         self._over = asyncio.Event()
-        self._scope = anyio.CancelScope()
         self.task = asyncio.create_task(self._live(address))
 
     @property
@@ -69,9 +68,7 @@ class Session:
 
     def close(self) -> None:
         """`task` ends once the server has been told, or its process has gone."""
-        if not self.over:
-            self._over.set()
-            self._scope.deadline = anyio.current_time() + (CLOSE_TIMEOUT if self.opened else 0)
+        self._over.set()
 
     async def list_tools(self) -> list[ToolSpec]:
         tools: dict[str, ToolSpec] = {}
@@ -107,8 +104,15 @@ class Session:
             raise _explain(error) from None
 
     async def _live(self, address: Program | Remote) -> None:
+        scope = anyio.CancelScope()
+
+        async def bound_the_goodbye() -> None:
+            await self._over.wait()
+            scope.deadline = anyio.current_time() + (CLOSE_TIMEOUT if self.opened else 0)
+
+        watch = asyncio.create_task(bound_the_goodbye())
         try:
-            with self._scope:
+            with scope:
                 for candidate in _candidates(address):
                     self._status = 0
                     try:
@@ -119,6 +123,7 @@ class Session:
                         if self.opened or self._status not in _WRONG_TRANSPORT:
                             return None
         finally:
+            watch.cancel()
             self._over.set()
             self._settled.set()
         return None

@@ -19,6 +19,7 @@ from herder.net.guarded_http import GuardedTransport
 MAX_MESSAGE_BYTES = 16 * 2**20
 MAX_REDIRECTS = 5
 MAX_SOCKETS = 256
+_EVENTS = "text/event-stream"
 
 
 class Transports:
@@ -59,10 +60,7 @@ class Transports:
             if response.headers.get("content-encoding", "identity").lower() != "identity":
                 raise httpx2.DecodingError("its reply is compressed, which was not asked for")
             if isinstance(response.stream, httpx2.AsyncByteStream):
-                events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-                # The SDK bounds each event of a stream that it reads as events.
-                if not (events and response.status_code == 200 and response.request.method != "DELETE"):
-                    response.stream = _Bounded(response.stream)
+                response.stream = response.stream if _read_as_events(response) else _Bounded(response.stream)
 
         transport: httpx2.AsyncBaseTransport
         if remote.guarded:
@@ -78,6 +76,13 @@ class Transports:
             event_hooks={"response": [inspect]},
             trust_env=False,
         )
+
+
+def _read_as_events(response: httpx2.Response) -> bool:
+    """Such a stream may last, and the SDK bounds each of its events. It reads any other reply whole."""
+    request = response.request
+    wanted = _EVENTS in request.headers.get("accept", "") and request.method != "DELETE"
+    return wanted and response.is_success and response.headers.get("content-type", "").startswith(_EVENTS)
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -1,7 +1,7 @@
 """Reads YAML key by key, with errors that give the line and never a value, which may be a secret."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,14 +30,14 @@ class Node:
     def error(self, problem: str) -> SetupError:
         return SetupError(f"{self._origin} {problem}")
 
-    def entries(self) -> dict[str, "Node"]:
+    def entries(self, spelling: Callable[[str], str] = str) -> dict[str, "Node"]:
         if not self:
             return {}
         if not isinstance(self._node, yaml.MappingNode):
             raise self.error("must hold `key: value` lines")
         seen = set()
         for key, _ in self._node.value:
-            if (name := self._child(key, "a key").text()) in seen and name != "<<":
+            if (name := spelling(self._child(key, "a key").text())) in seen and name != "<<":
                 raise self._child(key, quoted(name)).error("is given twice")
             seen.add(name)
         # Flattening works in place, and an anchored mapping may be read again.
@@ -51,11 +51,9 @@ class Node:
     def keys(self, *known: str) -> dict[str, "Node"]:
         """Every known key, given or not."""
         found = {key: Node(None, self._file, key, self._line) for key in known}
-        for key, value in self.entries().items():
+        for key, value in self.entries(_fold).items():
             if (folded := _fold(key)) not in found:
                 raise value.error(f"is not a key of {self._name}{did_you_mean(folded, known)}")
-            if found[folded].written:
-                raise value.error("is given twice")
             found[folded] = value
         return found
 

@@ -66,6 +66,8 @@ class Call(Struct, kw_only=True):
     """Of the call's generations that have ended, however they ended."""
     worker_id: str | None = None
     """The worker of the latest attempt."""
+    ran_tools: bool = False
+    """If so, sending the request again could repeat what they did."""
 
     @property
     def overdue(self) -> bool:

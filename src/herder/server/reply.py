@@ -82,6 +82,8 @@ class Reply:
 
     def send_error(self, error: HerderError, body: bytes) -> None:
         self.add_header("x-smg-error-code", error.code)
+        if self._call.ran_tools:
+            self.add_header("x-should-retry", "false")  # OpenAI's and Anthropic's SDKs obey it.
         if error.retry_after is not None:
             self.add_header("retry-after", str(math.ceil(error.retry_after)))
         self.send(body, error.status)

@@ -1,4 +1,5 @@
 import asyncio
+import importlib.util
 import os
 import uuid
 from pathlib import Path
@@ -71,6 +72,17 @@ def smollm():
 @pytest.fixture(scope="session")
 def minilm():
     return download("sentence-transformers/all-MiniLM-L6-v2")
+
+
+@pytest.fixture(scope="module")
+def nixl_on_loopback():
+    """Over TCP, as between two machines. Subprocesses inherit it."""
+    if not importlib.util.find_spec("nixl_cu12"):
+        pytest.skip("NIXL is not installed: pip install --no-deps nixl-cu12")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UCX_NET_DEVICES", "lo")
+        patch.setenv("UCX_TLS", "tcp,self")
+        yield
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import uuid
-from pathlib import Path
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from herder.net.endpoint import Endpoint
 from herder.net.grpc import GrpcChannel
 from herder.settings.transport import SenderSettings
 from herder.wire.sender import TensorSender
-from herder.wire.shm import PREFIX, SHM_FOLDER
+from herder.wire.shm import SHM_FOLDER
 from herder.wire.tensors import byte_size
 
 PADS = {"image": 7, "video": 8}
 SPAN = 4
+LISTENING = {"rdma_listen_ip": "127.0.0.1", "rdma_listen_port": 0}
 
 
 def tensor_of(array):
@@ -79,15 +79,6 @@ def digest(tensor):
 
 def path_of(call):
     return call.request.mm_inputs.pixel_values.WhichOneof("payload")
-
-
-def segments_of(process):
-    """By its descriptors, since other tests' gateways share /dev/shm."""
-    links = []
-    for descriptor in Path(f"/proc/{process}/fd").iterdir():
-        with contextlib.suppress(OSError):
-            links.append(descriptor.readlink())
-    return [link for link in links if link.name.startswith(PREFIX)]
 
 
 class Sink:

@@ -94,7 +94,6 @@ async def test_malformed_batches_are_refused(qwen, monkeypatch):
             "overlap": worker.complete(prompt.ids, batches=prompt.batches() * 2),
             "truncate_prompt_tokens": complete(worker, prompt, truncate_prompt_tokens=10),
             "limit is 2": complete(worker, Prompt(*[image] * 3)),
-            "at most 2": complete(worker, Prompt(*[image] * 5)),
         }
         for cause, call in calls.items():
             error = await failure(call)
@@ -139,7 +138,7 @@ async def test_a_vision_worker_describes_itself(vision):
         assert len(await tokens(worker, Prompt(vision.image(1, 2)), ignore_eos=True)) == 12
     assert (model.supports_vision, model.vocab_size) == (True, vision.config.text_config.vocab_size)
     assert (server.multimodal_encoder_dtype, server.mm_device_do_normalize) == ("bfloat16", False)
-    assert server.mm_item_limits == f"image=999,video={999 if vision.gridded else 0}"
+    assert server.mm_item_limits == ("image=999,video=999" if vision.gridded else "image=999")
     assert (server.shm_namespace_id, capabilities.supports_rdma_pull) == (shm.namespace_id(), False)
     processors = {path.name for path in vision.folder.glob("*processor_config.json")}
     assert len(processors) == 2

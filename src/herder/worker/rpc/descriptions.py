@@ -10,7 +10,7 @@ from herder import __version__
 from herder.wire.herder_service import WorkerCapabilities
 from herder.worker.constraints import CONSTRAINT_KINDS
 from herder.worker.engine import Engine
-from herder.worker.rpc.media import item_limits
+from herder.worker.rpc.media import MAX_ITEMS
 from herder.worker.served import ServedModel
 
 
@@ -61,7 +61,7 @@ def server_info(model: ServedModel, uptime_secs: float) -> pb.GetServerInfoRespo
     if vision := model.vision:
         info.shm_namespace_id = vision.receiver.shm_namespace_id
         info.multimodal_encoder_dtype = model.dtype.removeprefix("torch.")
-        info.mm_item_limits = ",".join(f"{name}={count}" for name, count in item_limits(vision).items())
+        info.mm_item_limits = ",".join(f"{each}={MAX_ITEMS}" for each in vision.encoder.family.modalities)
     return info
 
 

@@ -43,12 +43,10 @@ async def serving(listener: Listener, model: ServedModel, grace_secs: float = 0)
 
 
 def _herder_service(model: ServedModel) -> grpc.GenericRpcHandler:
-    async def get_capabilities(request: bytes, context: Context) -> bytes:
-        return descriptions.capabilities(model).encode()
+    async def describe() -> herder_service.WorkerCapabilities:
+        return descriptions.capabilities(model)
 
-    return grpc.method_handlers_generic_handler(
-        herder_service.SERVICE, {"GetCapabilities": grpc.unary_unary_rpc_method_handler(get_capabilities)}
-    )
+    return herder_service.capabilities_handler(describe)
 
 
 def _health_service(engine: Stepper) -> grpc.GenericRpcHandler:

@@ -13,6 +13,7 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineStub
 
 from herder.core.errors import SetupError
 from herder.settings.gateway import GatewaySettings
+from herder.settings.transport import TransportSettings
 from herder.settings.worker import EngineSettings, WorkerSettings
 from herder.worker.serve import run
 from tests.worker.client import request
@@ -78,10 +79,9 @@ def test_a_busy_port_is_reported_before_the_model_is_looked_for(tmp_path):
 
 
 def test_engine_and_gateway_flags_can_share_a_command():
-    engine, gateway = (
-        {each.name for each in dataclasses.fields(kind)} for kind in (EngineSettings, GatewaySettings)
-    )
-    assert not engine & gateway
+    kinds = EngineSettings, GatewaySettings, TransportSettings
+    engine, gateway, transport = ({each.name for each in dataclasses.fields(kind)} for kind in kinds)
+    assert engine & gateway == transport
 
 
 CRASHING = """

@@ -29,7 +29,8 @@ class LlavaNext(Family):
         self.defaults = {"image": self._look.defaults()}
 
     def image(self, image: Image, options: Options) -> Features:
-        image, side = self._look.at_detail(image, options), self._tower.side
+        side = self._tower.side
+        image = self._look.at_detail(image, options, side)
         canvas = best_canvas(image.size, self._canvases)
         grid = centred(self._look.resize(image, fitted(image.size, canvas, math.ceil)), canvas)
         views = [self._look.resize(image, (side, side)), grid]

@@ -41,12 +41,9 @@ class Patcher:
     def fit(self, size: Size, options: Options, frames: int = 1, ceiling: float = math.inf) -> Size:
         """The nearest size in whole tokens that keeps `frames` pictures within the pixel bounds."""
         width, height = size
-        if max(size) > _MAX_ASPECT * min(size):
-            raise InvalidRequest(
-                f"A {width}x{height} picture is over {_MAX_ASPECT} times as long as it is wide"
-            )
-        most = min(options.max_pixels or math.inf, ceiling)
+        _check_aspect(size)
         least = options.min_pixels or 0
+        most = min(options.max_pixels or math.inf, max(ceiling, least))
         if options.detail == "low":
             most = min(most, frames * LOW_DETAIL_SIDE**2)
             least = min(least, int(most))
@@ -61,6 +58,7 @@ class Patcher:
         return max(new_width, unit), max(new_height, unit)
 
     def at_least_one_token(self, size: Size) -> Size:
+        _check_aspect(size)
         if min(size) >= self.unit:
             return size
         growth = self.unit / min(size)
@@ -119,3 +117,10 @@ class Patcher:
             lines = plane(image, channel).view(line).reshape(down, merge, self.patch, across, merge)
             patches = target[:, channel].view(line).reshape(down, across, merge, merge, self.patch)
             patches[...] = lines.transpose(0, 3, 1, 4, 2)
+
+
+def _check_aspect(size: Size) -> None:
+    if max(size) > _MAX_ASPECT * min(size):
+        raise InvalidRequest(
+            f"A {size[0]}x{size[1]} picture is over {_MAX_ASPECT} times as long as it is wide"
+        )

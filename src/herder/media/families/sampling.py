@@ -10,7 +10,7 @@ from herder.media.families.base import Clip, Sampling
 from herder.media.families.options import Options
 from herder.media.families.vision import Size
 
-MAX_CLIP_PIXELS = 1 << 26
+MAX_CLIP_PIXELS = 80_000_000
 
 
 def frames_at_rate(clip: Clip, options: Options) -> int:

@@ -53,8 +53,8 @@ class Look:
         width, height = size
         return image if image.size == size else image.resize((max(width, 1), max(height, 1)), self.resample)
 
-    def at_detail(self, image: Image, options: Options) -> Image:
-        excess = max(image.size) / LOW_DETAIL_SIDE
+    def at_detail(self, image: Image, options: Options, low_side: int = LOW_DETAIL_SIDE) -> Image:
+        excess = max(image.size) / low_side
         if options.detail != "low" or excess <= 1:
             return image
         return self.resize(image, (round(image.width / excess), round(image.height / excess)))

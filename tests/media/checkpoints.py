@@ -10,6 +10,16 @@ from tests.worker.vision_models import NORMALIZING, QWEN_TEMPLATE, QWEN_TOKENS
 START, END, IMAGE, VIDEO = QWEN_TOKENS.values()
 
 
+def write_qwen_audio(folder):
+    """A second of sound is 25 tokens."""
+    write_tokenizer(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<|audio_bos|>", "<|AUDIO|>", "<|audio_eos|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "config.json").write_text(json.dumps({"model_type": "qwen2_audio", "audio_config": {}}))
+    return folder
+
+
 def write_qwen(folder, template=QWEN_TEMPLATE, model_type="qwen3_vl"):
     """An image is one token for each 32x32 pixels, up to 256."""
     folder.mkdir(exist_ok=True)

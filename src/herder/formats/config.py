@@ -86,7 +86,7 @@ class ModelConfig:
         for modality in get_args(Modality):
             token = self.model.get(f"{modality}_token_id", self.model.get(f"{modality}_token_index"))
             text = texts.get(token) if isinstance(token, int) else named.get(f"{modality}_token")
-            if text in added_tokens:
+            if text and text in added_tokens:
                 found[modality] = text
         return found
 

@@ -34,12 +34,13 @@ class Markup:
         self.anchors = token_pattern(mark.anchor for mark in marks.values())
         tokens = {*reserved, *(mark.token for mark in marks.values())}
         tokens |= {mark.anchor for mark in marks.values() if not any(each in mark.anchor for each in tokens)}
-        self._reserved = token_pattern(tokens)
+        self.reserved = frozenset(tokens)
+        self._pattern = token_pattern(tokens)
         # Digits pass through every filter of a template unchanged.
         self._cut = f"{secrets.randbelow(10**30):030d}"
 
     def cut(self, text: str) -> str:
-        return self._reserved.sub(lambda found: found[0][0] + self._cut + found[0][1:], text)
+        return self._pattern.sub(lambda found: found[0][0] + self._cut + found[0][1:], text)
 
     def uncut(self, text: str) -> str:
         return text.replace(self._cut, "")

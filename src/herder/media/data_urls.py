@@ -2,11 +2,13 @@
 
 import base64
 import binascii
+import re
 from urllib.parse import unquote_to_bytes
 
 from herder.media.errors import BadMedia, too_large
 
 _LONGEST_HEAD = 1024
+_REPEATED_HEAD = re.compile(r"data:[^,]{0,256};base64,")
 _CHUNK = 256 * 1024
 """Decoding holds the GIL, so it goes in pieces of under a millisecond."""
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
@@ -30,9 +32,15 @@ def read_data_url(url: str, modality: str, limit: int) -> bytes:
     comma = url.find(",", 0, _LONGEST_HEAD)
     if comma < 0:
         raise BadMedia("its data URL has no comma before the data")
+    # A whole data URL is often pasted where only its data was asked for.
+    if repeated := _REPEATED_HEAD.match(url, comma + 1):
+        return _read(url, repeated.end(), True, modality, limit)
     in_base64 = "base64" in (word.strip() for word in url[5:comma].lower().split(";"))
+    return _read(url, comma + 1, in_base64, modality, limit)
+
+
+def _read(url: str, start: int, in_base64: bool, modality: str, limit: int) -> bytes:
     pieces, size, rest = [], 0, b""
-    start = comma + 1
     while start < len(url):
         end = start + _CHUNK
         if end < len(url) and (escape := url.find("%", end - 2, end)) >= 0:

@@ -34,7 +34,9 @@ class MediaModel:
                 self.family = family
         except SetupError as error:
             log.warning("The gateway cannot preprocess this model's media. %s", error)
-        self.markup = self._markup_of(self.family) if self.family else format.probe_markup()
+        self.markup = format.probe_markup()
+        if self.family:
+            self.markup = self._markup_of(self.family, self.markup)
 
     def preprocesses(self, modality: Modality) -> bool:
         return modality in self._placeholders
@@ -47,10 +49,13 @@ class MediaModel:
         anchor = self._tokenizer.encode(self.markup.marks[modality].anchor)
         return Layout("", anchor, "", anchor[0], ())
 
-    def _markup_of(self, family: Family) -> Markup:
+    def _markup_of(self, family: Family, probed: Markup) -> Markup:
+        """A worker may take a modality that the family does not, so the template's mark for it is kept."""
         marks = {
             modality: Mark(anchor.text, anchor.inline, anchor.placeholder)
             for modality, anchor in family.anchors.items()
             if self.preprocesses(modality)
         }
-        return Markup(marks, family.reserved)
+        taken = "".join(mark.inline + mark.token for mark in marks.values())
+        others = {modality: mark for modality, mark in probed.marks.items() if mark.anchor not in taken}
+        return Markup(others | marks, {*family.reserved, *probed.reserved})

@@ -68,8 +68,8 @@ class MediaStep:
         async def prepare(number: int) -> Prepared:
             nonlocal tokens
             prepared = await self._items.prepare(refs[number], model, recipes[number])
-            size, name = prepared.layout.embeddings, request.name_of(refs[number])
-            _insist(pool, lambda info: checks.budget_objection(name, size, info.capabilities.media))
+            size = prepared.layout.embeddings
+            _insist(pool, lambda info: checks.budget_objection(size, info.capabilities.media))
             # The context bounds the pixels that one request can hold.
             tokens += len(prepared.layout.body)
             _insist(pool, lambda info: too_long(tokens, 0, context_length(info, format), "messages"))
@@ -87,7 +87,7 @@ class MediaStep:
             prompts = await self._off_loop(request, partial(format.render, request, model.markup))
             return sum(len(prompt.ids) for prompt in prompts)
         draft = await self._draft(request, refs, format, model)
-        if exact or model.family:
+        if exact or _all_known(refs, model):
             recipes = self._recipes(request, refs, model)
 
             async def lay_out(number: int) -> Layout:
@@ -107,11 +107,11 @@ class MediaStep:
 
     def _by_worker(self, request: Request, refs: list[MediaRef], model: MediaModel, pool: Pool) -> bool:
         """A link cannot carry options, so a request that has some is the gateway's to preprocess."""
-        mode = self._settings.mm_processing
-        if mode == "router" or (mode == "auto" and model.family):
+        mode, known = self._settings.mm_processing, _all_known(refs, model)
+        if mode == "router" or (mode == "auto" and known):
             return False
         if overridden := next((ref for ref in refs if has_overrides(ref, request.media_options)), None):
-            if model.family:
+            if known:
                 return False
             cause = "the workers preprocess this model's media, and options cannot be passed on to them"
             raise checks.refusal(request.name_of(overridden), cause)
@@ -149,10 +149,8 @@ class MediaStep:
         background, recipes = self._backgrounds.of(request.model), []
         for ref in refs:
             with _naming(request, ref):
-                if not model.family:
-                    raise Unsupported("the gateway cannot preprocess this model's media")
-                if not model.preprocesses(ref.modality):
-                    raise Unsupported(f"this model takes no {ref.modality} input")
+                if not (model.family and model.preprocesses(ref.modality)):
+                    raise Unsupported(f"the gateway cannot preprocess {ref.modality} input for this model")
                 recipes.append(recipe_for(ref, request.media_options, model.family, background))
         return recipes
 
@@ -173,6 +171,10 @@ class MediaStep:
 
     def _off_loop(self, request: Request, work: Callable[[], T]) -> Awaitable[T]:
         return self._offload.run(prompt_bytes(request, urls=False), work)
+
+
+def _all_known(refs: list[MediaRef], model: MediaModel) -> bool:
+    return all(model.preprocesses(ref.modality) for ref in refs)
 
 
 def _insist(pool: Pool, objection: Objection) -> None:

@@ -34,19 +34,25 @@ def count_objection(modalities: Iterable[Modality], support: MediaSupport) -> He
     return None
 
 
-def budget_objection(name: str, embeddings: int, support: MediaSupport) -> HerderError | None:
+def budget_objection(embeddings: int, support: MediaSupport) -> HerderError | None:
     if support.encoder_budget is None or embeddings <= support.encoder_budget:
         return None
     cause = (
         f"it makes {embeddings} tokens, and the workers encode at most {support.encoder_budget} for one item"
     )
-    return refusal(name, f"{cause}; send a smaller one, or lower its size in mm_processor_kwargs")
+    return Unsupported(f"{cause}; send a smaller one, or lower its size in mm_processor_kwargs")
 
 
 def link_objection(schemes: Iterable[str], support: MediaSupport) -> HerderError | None:
     if support.link_schemes.issuperset(schemes):
         return None
-    return Unsupported("The workers of this model cannot preprocess media themselves.", param="messages")
+    if not support.link_schemes:
+        return Unsupported("The workers of this model cannot preprocess media themselves.", param="messages")
+    message = (
+        f"The workers of this model take media only by {', '.join(sorted(support.link_schemes))} URLs. "
+        "A web address is passed on only with --mm-allow-private-media-hosts and no list of domains."
+    )
+    return Unsupported(message, param="messages")
 
 
 def media_objection(prompt: Prompt, support: MediaSupport) -> HerderError | None:
@@ -56,7 +62,7 @@ def media_objection(prompt: Prompt, support: MediaSupport) -> HerderError | None
         count_objection(
             [item.modality for item in prompt.media] + [link.modality for link in prompt.links], support
         )
-        or budget_objection("A media item", largest, support)
+        or budget_objection(largest, support)
         or link_objection((scheme_of(link.url) for link in prompt.links), support)
     )
 

@@ -48,7 +48,7 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
             calls.append({"id": part.id, "type": "function", "function": function})
         elif isinstance(part, Anchored):
             media[len(texts)] = part.modality
-            texts.append(part.inline)
+            texts.append(part.inline.removesuffix("\n"))
         else:
             raise Unsupported(
                 f"This model is served for text only, not {part.modality} input.", param="messages"
@@ -57,10 +57,11 @@ def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
     fields: dict[str, Any] = {"role": role}
     if texts or not calls or style.calls_need_content:
         # Some templates that take parts print the text beside tool calls as it is.
+        # Templates know a media part by its type, or by a key of that name.
         several = len(texts) > 1 or media
         if role in style.needs_parts or (several and role in style.takes_parts and not calls):
             fields["content"] = [
-                {"type": media[at]} if at in media else {"type": "text", "text": text}
+                {"type": media[at], media[at]: ""} if at in media else {"type": "text", "text": text}
                 for at, text in enumerate(texts or [""])
             ]
         else:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import av
 from PIL import Image
 
 from herder.media.decoding.containers import check_duration, opened, packets
@@ -67,10 +68,7 @@ class ClipReader:
     def frames(self, indices: Sequence[int], background: Colour) -> Iterator[Image.Image]:
         """`indices` ascend, and point into `clip.times`."""
         for frame in self._decode(indices):
-            if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
-                image = on_background(Image.fromarray(frame.to_ndarray(format="rgba")), background)
-            else:
-                image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+            image = _as_rgb(frame, background)
             yield image if self._turn is None else image.transpose(self._turn)
 
     def _list_packets(self, container: Any, stream: Any) -> None:
@@ -95,6 +93,7 @@ class ClipReader:
         with opened(self._data, "a video", self._limits.mm_max_pixels) as container:
             stream = _video_of(container)
             stream.codec_context.options = {"max_pixels": str(self._limits.mm_max_pixels)}
+            stream.thread_type = "AUTO"
             for count, frame in enumerate(_frames_of(container, stream, self._runs(indices))):
                 while (
                     (frame.pts or 0) >= self._shown[indices[done]].stamp
@@ -130,6 +129,15 @@ def _frames_of(container: Any, stream: Any, runs: list[range]) -> Iterator[Any]:
                 break
         yield from stream.decode(None)
         stream.codec_context.flush_buffers()
+
+
+def _as_rgb(frame: Any, background: Colour) -> Image.Image:
+    try:
+        if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
+            return on_background(Image.fromarray(frame.to_ndarray(format="rgba")), background)
+        return Image.fromarray(frame.to_ndarray(format="rgb24"))
+    except av.FFmpegError:
+        raise BadMedia("its colour space cannot be converted to RGB") from None
 
 
 def _video_of(container: Any) -> Any:

@@ -10,8 +10,9 @@ from openai.types.responses import ResponseOutputItem, ResponseStreamEvent
 from herder.sim.worker import SimWorker
 from tests.agent.shop import Shop
 from tests.api.responses.legality import parse_stream
-from tests.server.responses.agent import TEMPLATE, call_text, post
+from tests.server.responses.agent import post
 from tests.server.rig import Client
+from tests.server.tool_model import TEMPLATE, call_text
 
 FIND = call_text("find_order", customer="Ada")
 TRACK = call_text("get_tracking", order=7)

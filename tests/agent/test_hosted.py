@@ -3,7 +3,7 @@
 import pytest
 
 from tests.agent.rig import configured_scene, kinds
-from tests.server.responses.agent import call_text
+from tests.server.tool_model import call_text
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,7 @@ async def test_aliases_arguments_and_options(rig, tmp_path):
     assert kinds(await scene.create()) == ["mcp_list_tools", "web_search_call", "message"]
 
     for tool, words in [
-        ({"type": "web_search", "external_web_access": False}, "does not take 'external_web_access'"),
+        ({"type": "web_search", "blocked_domains": ["a.org"]}, "does not take 'blocked_domains'"),
         ({"type": "file_search"}, "type 'file_search'"),
     ]:
         reply = await scene.post(tools=[tool])

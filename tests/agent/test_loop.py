@@ -8,8 +8,9 @@ import pytest
 
 from tests.agent.rig import FIND, REFUND, TRACK, WAIT, error_of, items, kinds, open_scene, open_shop
 from tests.agent.shop import TOOLS
-from tests.server.responses.agent import WEATHER, call_text, text_of
+from tests.server.responses.agent import WEATHER, text_of
 from tests.server.rig import eventually
+from tests.server.tool_model import call_text
 
 USER = {"role": "user", "content": "hello"}
 

@@ -6,7 +6,8 @@ from anthropic.types.beta import BetaMessage
 
 from tests.agent.rig import FIND, REFUND, TRACK, configured_scene, open_scene
 from tests.agent.test_hosted import FOUND, SEARCH, hosting
-from tests.server.responses.agent import WEATHER, call_text
+from tests.server.responses.agent import WEATHER
+from tests.server.tool_model import call_text
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,8 @@ from tests.agent.rig import FIND, REFUND, TRACK, open_scene, write_config
 from tests.agent.test_messages import ask
 from tests.agent.test_servers import PROGRAM
 from tests.cli.commands import FREE_PORTS, Running
-from tests.server.responses.agent import WEATHER, call_text
+from tests.server.responses.agent import WEATHER
+from tests.server.tool_model import call_text
 
 pytestmark = pytest.mark.slow
 

@@ -25,8 +25,8 @@ from tests.agent.rig import (
 )
 from tests.agent.shop import TOOLS
 from tests.cli.commands import FREE_PORTS, Running, alive, until
-from tests.server.responses.agent import call_text
 from tests.server.rig import eventually, open_rig
+from tests.server.tool_model import call_text
 
 pytestmark = pytest.mark.slow
 

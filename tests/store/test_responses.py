@@ -177,6 +177,7 @@ def bytes_used(request, backend, storage):
     return {"sqlite": in_sqlite, "postgres": in_postgres, "redis": in_redis}[backend]
 
 
+@pytest.mark.slow
 async def test_a_chain_of_1000_turns_takes_linear_space(store, bytes_used):
     noise, sizes = random.Random(0), []
     for turn in range(1000):

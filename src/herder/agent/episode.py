@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from herder.agent.approvals import Ledger, ticket_for
-from herder.agent.runner import Runner, parse_arguments
+from herder.agent.runner import Runner
 from herder.agent.toolbox import Offer, Toolbox
 from herder.agent.turn import Turn
+from herder.core.arguments import arguments_of
 from herder.core.call import Call
 from herder.core.events import Events, Finish, PromptEcho, Usage
 from herder.core.request import Message, Request, Text, ToolCall
@@ -159,7 +160,7 @@ class Episode:
             return ToolResult(f"There is no tool named {step.use.name!r}.", "bad_call")
         if offer.objection:
             return ToolResult(f"The tool {offer.shown!r} is denied: {offer.objection}", "error")
-        if parse_arguments(step.use.arguments) is None:
+        if arguments_of(step.use.arguments) is None:
             return ToolResult("The arguments are not a JSON object.", "bad_call")
         if offer.uses_left is not None:
             if not offer.uses_left:
@@ -187,7 +188,7 @@ class Episode:
             return step.result or ToolResult("")
         async with self._slots:
             self.call.ran_tools = True
-            arguments = parse_arguments(step.use.arguments) or {}
+            arguments = arguments_of(step.use.arguments) or {}
             return await self.runner.run(step.offer, arguments, self._request.model or "")
 
     def _after(self, said: Message) -> list[Message]:

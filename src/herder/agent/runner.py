@@ -4,7 +4,6 @@ import asyncio
 import time
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from herder.agent.failures import ServerFailure
@@ -16,15 +15,6 @@ from herder.settings.mcp import McpSettings
 
 MAX_UNLISTED_NAMES = 200
 """Tool names from servers that requests name, before further ones share one metric label."""
-
-_ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
-
-
-def parse_arguments(text: str) -> dict[str, Any] | None:
-    try:
-        return _ARGUMENTS.decode(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 class Runner:

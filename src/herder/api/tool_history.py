@@ -25,6 +25,11 @@ def sources_in(text: str) -> list[str]:
     return list(dict.fromkeys(url.rstrip(".,;:") for url in _URL.findall(text)))[:MAX_SOURCES]
 
 
+def found_tools(names: Sequence[str]) -> str:
+    """What the model reads as the result of a tool search."""
+    return f"These tools are now available: {', '.join(names)}" if names else "No tools were found."
+
+
 def unfold(messages: list[Message]) -> list[Message]:
     """Gives each turn a message, followed by its results in the order of its calls."""
     results = {part.call_id: part for each in messages for part in each.parts if type(part) is ServedResult}

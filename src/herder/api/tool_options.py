@@ -1,7 +1,6 @@
 """What both dialects read alike in a tool that the gateway runs."""
 
 import re
-from collections.abc import Collection
 from typing import Any
 
 from herder.api.fields import Fields, check_depth, invalid
@@ -9,7 +8,7 @@ from herder.core.tool_servers import HostedKind, HostedTool
 
 MAX_LABEL_LENGTH = 256
 _VERSION = re.compile(r"(_preview)?(_\d{4}_?\d\d_?\d\d)?$")
-_BINDING = ("allowed_domains", "blocked_domains", "filters", "file_ids", "input_image_mask")
+_BINDING = ("allowed_domains", "blocked_domains", "filters", "file_ids", "input_image_mask", "network_policy")
 """Options that it would mislead the caller to pass over."""
 
 
@@ -33,12 +32,10 @@ def read_names(fields: Fields, key: str) -> frozenset[str] | None:
     return frozenset(name.strip() for name in names)
 
 
-def hosted_tool(
-    kind: HostedKind, type: str, param: str, given: dict[str, Any], binding: Collection[str] = ()
-) -> HostedTool:
+def hosted_tool(kind: HostedKind, type: str, param: str, given: dict[str, Any]) -> HostedTool:
     check_depth(param, given)
     tool = HostedTool(kind=kind, type=type, param=param)
     for key, value in given.items():
         if value not in (None, [], {}):
-            (tool.options if key in _BINDING or key in binding else tool.hints)[key] = value
+            (tool.options if key in _BINDING else tool.hints)[key] = value
     return tool

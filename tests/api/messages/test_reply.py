@@ -9,7 +9,8 @@ from herder.api.messages.dialect import MessagesDialect
 from herder.api.upstream.messages_stream import MessagesReader
 from herder.core.call import Call
 from herder.core.events import REASONING, TEXT, Finish, PartKind, PartStart, PromptEcho, Usage
-from tests.server.messages.agent import HELLO, assemble, named_events
+from tests.api.responses.legality import parse_stream
+from tests.server.messages.agent import HELLO, assemble
 
 USAGE = Usage(1000, 7, 896, 2)
 CALL = PartStart(PartKind.TOOL_CALL, "c1", "read")
@@ -83,7 +84,7 @@ def test_the_watch_drops_an_end_that_has_no_stop_reason():
 
     kept = watch.scan(b"".join(content) + b'event: message_stop\ndata: {"type":"message_stop"}\n\n')
 
-    assert (named_events(kept.decode())[-1]["type"], watch.finished) == ("content_block_stop", False)
+    assert (parse_stream(kept.decode())[-1]["type"], watch.finished) == ("content_block_stop", False)
     assert watch.usage().completion_tokens == 2
 
 

@@ -85,6 +85,32 @@ def test_an_empty_prefill_is_none():
     assert (len(request.messages), request.templating.continue_final_message) == (1, False)
 
 
+def test_an_answer_with_nothing_in_it_is_no_turn():
+    empty = {"role": "assistant", "content": [{"type": "text", "text": ""}]}
+
+    request = parse(messages=[*HELLO["messages"], empty, {"role": "user", "content": "well?"}])
+
+    assert request.messages == [Message("user", [Text("hello"), Text("well?")])]
+
+
+def test_tool_search_and_clearing_are_accepted():
+    search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+    found = {"tool_references": [{"type": "tool_reference", "tool_name": "read"}]}
+    searched = [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": search["name"], "input": {"query": "re"}},
+        {"type": "tool_search_tool_result", "tool_use_id": "srvtoolu_1", "content": found},
+    ]
+
+    request = parse(
+        messages=[*HELLO["messages"], {"role": "assistant", "content": searched}],
+        tools=[search, READ | {"defer_loading": True}],
+        context_management={"edits": [{"type": "clear_tool_uses_20250919"}]},
+    )
+
+    assert (request.relay_only, [tool.name for tool in request.tools]) == ((), ["read"])
+    assert request.messages[-1].parts == [Text("These tools are now available: read")]
+
+
 def said(block):
     return {"messages": [{"role": "user", "content": [block]}]}
 

@@ -68,6 +68,36 @@ def test_media_and_text_files():
     assert (result.tool_call_id, result.parts) == ("1", [MediaRef("image", image["image_url"])])
 
 
+def test_an_empty_answer_is_no_message():
+    assert messages("a", {"role": "assistant", "content": ""}, "b") == messages("a", "b")
+
+
+def test_a_search_on_the_server_has_nothing_to_find():
+    searched = [{"type": "tool_search_call", "arguments": {}}, {"type": "tool_search_output", "tools": [F]}]
+
+    order = parse(tools=[{"type": "tool_search"}, F | {"defer_loading": True}], input=["a", *searched])
+
+    assert [tool.name for tool in order.request.tools] == ["f"]
+    assert as_messages(None, order.items) == messages("a")
+
+
+def test_a_choice_may_name_a_tool_that_an_item_brings():
+    order = parse(input=[{"type": "additional_tools", "tools": [F]}, "a"], tool_choice=F)
+
+    assert order.request.tool_choice == ToolChoice("required", ("f",))
+
+
+def test_a_containers_network_policy_binds_and_its_secrets_are_not_echoed():
+    policy = {"type": "allowlist", "domain_secrets": [{"domain": "a.org", "name": "KEY", "value": "hunter2"}]}
+
+    order = parse(
+        tools=[{"type": "code_interpreter", "container": {"type": "auto", "network_policy": policy}}]
+    )
+
+    assert order.request.served.hosted[0].options == {"network_policy": policy}
+    assert order.echo["tools"][0]["container"] == {"type": "auto", "network_policy": {"type": "allowlist"}}
+
+
 def test_repeated_ids_are_made_distinct():
     items = parse(input=[{"id": "x", "role": "user", "content": "a"}] * 2).items
     assert items[0]["id"] == "x" != items[1]["id"]
@@ -145,6 +175,13 @@ def test_parameters_reach_the_request():
             "UTF-8",
         ),
         ({"tools": [{"type": "computer_use_preview"}]}, "tools[0].type", "computer_use_preview"),
+        (
+            {"input": [{"type": "additional_tools", "tools": [{"type": "mcp", "authorization": "a"}]}]},
+            "input[0].tools[0].type",
+            "belongs in 'tools'",
+        ),
+        ({"input": [{"type": "tool_search_call", "execution": "client"}]}, "input[0].call_id", "Missing"),
+        ({"tools": [{"type": "tool_search"}], "tool_choice": "required"}, "tool_choice", "no tools"),
         ({"tools": [*TOOLS, F | {"name": "n__g"}]}, "tools[3].name", "n__g"),
         ({"tools": [F], "tool_choice": G}, "tool_choice", "'g'"),
         ({"tool_choice": "required"}, "tool_choice", "no tools"),
@@ -166,7 +203,10 @@ def test_bad_input_is_named(fields, param, cause):
 KEYS = (
     "type role content text id call_id name arguments output summary tools format schema file_data function"
 )
-WORDS = "message reasoning function_call function_call_output custom namespace allowed_tools user input_file"
+WORDS = (
+    "message reasoning function_call function_call_output custom namespace allowed_tools user input_file "
+    "tool_search tool_search_call tool_search_output additional_tools"
+)
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 2) | st.sampled_from(WORDS.split()),
     lambda inner: (
@@ -176,6 +216,7 @@ json_values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.sampled_from(["input", "tools", "tool_choice", "text", "include", "conversation"]), json_values)
 def test_any_json_is_read_or_refused(key, value):

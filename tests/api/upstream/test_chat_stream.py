@@ -58,6 +58,7 @@ def read(*chunks, **fields):
     return reader, transcript
 
 
+@pytest.mark.slow
 @given(st.lists(st.dictionaries(st.text(max_size=3), st.just({})), min_size=1, max_size=3), st.randoms())
 def test_calls_come_out_whole_however_their_deltas_interleave(values, random):
     texts = [json.dumps(value) for value in values]
@@ -84,6 +85,7 @@ deltas = st.dictionaries(st.sampled_from(["content", "reasoning", "reasoning_con
 calls = st.builds(call, id=st.uuids().map(str), name=st.just("f"), arguments=st.sampled_from(["{}", "{"]))
 
 
+@pytest.mark.slow
 @given(st.lists(deltas.map(chunk) | texts.map(lambda text: chunk({"content": text})) | calls, max_size=12))
 def test_chunks_read_one_by_one_give_what_they_give_together(chunks):
     events = [b"data: %b\n\n" % json.dumps(each).encode() for each in (*chunks, chunk(finish="stop"))]

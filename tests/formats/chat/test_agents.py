@@ -38,6 +38,7 @@ async def ask(client, streaming, **fields):
     return state.current_completion_snapshot
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCRIPTS)
 async def test_a_tool_conversation_streaming_and_not(rig, tmp_path, request, name):
     if name == "own":

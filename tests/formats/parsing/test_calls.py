@@ -26,6 +26,21 @@ def test_the_last_closing_tag_may_be_missing():  # Field case 2
     assert parse(QWEN_XML, text) == [("grep", '{"pattern":"TODO"}', True)]
 
 
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (r"\ud83e\uddea", "🧪"),
+        (r"a\ud83e", "a\ufffd"),
+        (r"\uddea\ud83e\n", "\ufffd\ufffd\n"),
+        (r"\ud83e\ud83e\uddea\ud83e\u00e9", "\ufffd🧪\ufffdé"),
+    ],
+)
+@pytest.mark.parametrize("quote", "\"'")
+def test_half_a_surrogate_pair_is_replaced(written, read, quote):
+    text = f'<tool_call>{{"name":"write","arguments":{{"body":{quote}{written}{quote}}}}}</tool_call>'
+    assert arguments(QWEN, text) == {"body": read}
+
+
 def test_a_cut_off_call_is_incomplete():  # Field case 3
     text = '<tool_call>{"name":"write","arguments":{"path":"a.py","body":"def f('
     assert parse(QWEN, text, cut_off=True) == [("write", '{"path":"a.py","body":"def f(', False)]

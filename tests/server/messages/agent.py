@@ -6,17 +6,9 @@ import anthropic
 from anthropic.types import Message, RawMessageStreamEvent
 from pydantic import TypeAdapter
 
-TEMPLATE = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
-    "{% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}"
-    "{{ message.content or '' }}"
-    "{% for call in message.tool_calls or [] %}<tool_call>\n"
-    '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}\n'
-    "</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
-)
+from tests.api.responses.legality import parse_stream
+from tests.server.tool_model import call_text
+
 PATH = "/v1/messages"
 HELLO = {"model": "sim", "max_tokens": 200, "messages": [{"role": "user", "content": "hello"}]}
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
@@ -40,32 +32,21 @@ async def create(client, stream, **fields):
 
 def say_calls(worker, thought, text, *paths):
     """Has the worker think, speak and call `read`, in the way of its protocol."""
-    arguments = [json.dumps({"path": path}) for path in paths]
     if worker.protocol == "grpc":
-        calls = "".join(f'<tool_call>\n{{"name": "read", "arguments": {a}}}\n</tool_call>' for a in arguments)
+        calls = "".join(call_text("read", path=path) for path in paths)
         worker.say(f"<think>{thought}</think>{text}{calls}")
         return
     deltas = [{"reasoning_content": thought}, {"content": text}]
-    for index, each in enumerate(arguments):
+    for index, each in enumerate(json.dumps({"path": path}) for path in paths):
         start = {"index": index, "id": f"call_{len(worker.calls)}_{index}", "function": {"name": "read"}}
         deltas.append({"tool_calls": [start]})
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": c}}]} for c in each]
     worker.say(deltas, "tool_calls")
 
 
-def named_events(text):
-    """The data of each event, whose name must be its type."""
-    events = []
-    for event in text.split("\n\n")[:-1]:
-        name, data = event.split("\n")
-        events.append(json.loads(data.removeprefix("data: ")))
-        assert name == f"event: {events[-1]['type']}"
-    return events
-
-
 def assemble(text):
     """The message that a stream adds up to. Fails unless the stream is legal."""
-    events = [event for event in named_events(text) if event["type"] != "ping"]
+    events = [event for event in parse_stream(text) if event["type"] != "ping"]
     for event in events:
         _EVENT.validate_python(event)
     start, *middle, stop, last = events

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from herder.sim.vocabulary import random_text
-from tests.server.messages.agent import HELLO, PATH, TEMPLATE
+from tests.server.messages.agent import HELLO, PATH
+from tests.server.tool_model import TEMPLATE
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,8 @@ import anthropic
 import pytest
 
 from herder.sim.vocabulary import random_text
-from tests.server.messages.agent import HELLO, PATH, READ, SCHEMA, TEMPLATE, create, say_calls, sdk
+from tests.server.messages.agent import HELLO, PATH, READ, SCHEMA, create, say_calls, sdk
+from tests.server.tool_model import TEMPLATE
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +47,7 @@ async def test_a_tool_conversation(worker, claude, stream):
 
     assert ([block.text for block in second.content], second.stop_reason) == (["x is 1."], "end_turn")
     before, after = (call.prompt for call in worker.calls)
-    assert after.startswith(before + "<think>two files</think>Reading.<tool_call>")
+    assert after.startswith(before + "<think>\ntwo files\n</think>\n\nReading.<tool_call>")
     assert after.endswith(
         "tool\nx = 1<|im_end|>\n<|im_start|>tool\nError: no such file<|im_end|>\n"
         "<|im_start|>user\ngo on<|im_end|>\n<|im_start|>assistant\n"
@@ -94,7 +95,16 @@ async def test_an_omitted_thought_returns_in_its_signature(worker, claude, strea
     await create(claude, stream, messages=messages, **options)
 
     assert first.content[0].thinking == ""
-    assert "<think>sécret</think>" in worker.calls[1].prompt
+    assert "<think>\nsécret\n</think>" in worker.calls[1].prompt
+
+
+async def test_half_a_surrogate_pair_in_a_call_is_no_failure(worker, claude, protocol):
+    say_calls(worker, "hm", "Reading.", "a\ud83d")
+
+    message = await create(claude, False, tools=[READ])
+
+    expected = ({"path": "a\ufffd"}, "tool_use") if protocol == "grpc" else ({}, "max_tokens")
+    assert (message.content[-1].input, message.stop_reason) == expected
 
 
 async def test_thinking_reaches_the_templates_switch(worker, claude):

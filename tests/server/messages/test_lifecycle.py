@@ -5,7 +5,8 @@ import asyncio
 import anthropic
 import pytest
 
-from tests.server.messages.agent import HELLO, PATH, assemble, create, named_events, sdk
+from tests.api.responses.legality import parse_stream
+from tests.server.messages.agent import HELLO, PATH, assemble, create, sdk
 
 STREAM = HELLO | {"stream": True, "max_tokens": 6}
 
@@ -51,7 +52,7 @@ async def test_a_cut_stream_ends_in_an_error_event(rig, protocol, fault):  # Fie
     client = await rig.gateway(worker, disable_migration=True)
     getattr(worker, fault)(3, times=2)
 
-    kinds = [event["type"] for event in named_events((await client.post(PATH, STREAM)).raw)]
+    kinds = [event["type"] for event in parse_stream((await client.post(PATH, STREAM)).raw)]
 
     assert kinds == ["message_start", "content_block_start", *["content_block_delta"] * 3, "error"]
     with pytest.raises(anthropic.APIStatusError, match="api_error"):

@@ -7,18 +7,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from tests.server.messages.agent import (
-    HELLO,
-    PATH,
-    READ,
-    SCHEMA,
-    TEMPLATE,
-    create,
-    named_events,
-    say_calls,
-    sdk,
-)
+from tests.api.responses.legality import parse_stream
+from tests.server.messages.agent import HELLO, PATH, READ, SCHEMA, create, say_calls, sdk
 from tests.server.rig import events_of, eventually
+from tests.server.tool_model import TEMPLATE
 
 pytestmark = pytest.mark.slow
 
@@ -225,7 +217,7 @@ async def test_anthropics_failures_are_retried_until_output_and_then_reported(ri
     client = await rig.gateway(provider.url, backend="anthropic", retry_initial_backoff_ms=1)
     provider.replies += [OVERLOADED, WHOLE, OPENING + event("message_stop")]
     provider.replies += [OPENING + OVERLOADED] * 5
-    read = named_events if path == PATH else events_of
+    read = parse_stream if path == PATH else events_of
 
     retried, cut = [read((await client.post(path, BIG)).raw) for _ in range(2)]
     failed = (await client.post(path, BIG)).raw

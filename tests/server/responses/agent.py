@@ -1,21 +1,9 @@
 """A gateway in front of a worker whose template calls tools and thinks."""
 
-import json
-
 from tests.api.responses.legality import check_stream, parse_stream
+from tests.server.tool_model import TEMPLATE
 
 RESPONSES = "/v1/responses"
-TEMPLATE = (
-    "{% if tools %}<|im_start|>system\nTools:\n{% for tool in tools %}{{ tool | tojson }}\n{% endfor %}"
-    'Call one as <tool_call>\n{"name": ..., "arguments": ...}\n</tool_call><|im_end|>\n{% endif %}'
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n"
-    "{% if message.reasoning_content %}<think>\n{{ message.reasoning_content }}\n</think>\n\n{% endif %}"
-    "{{ message.content or '' }}"
-    "{% for call in message.tool_calls or [] %}<tool_call>\n"
-    '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}\n'
-    "</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 WEATHER = {
     "type": "function",
     "name": "weather",
@@ -23,17 +11,13 @@ WEATHER = {
 }
 
 
-def call_text(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
-
-
 def text_of(response):
     messages = [item for item in response["output"] if item["type"] == "message"]
     return "".join(part["text"] for message in messages for part in message["content"])
 
 
-async def start(rig, context_length=32768, **settings):
-    worker = await rig.worker(chat_template=TEMPLATE, context_length=context_length)
+async def start(rig, context_length=32768, protocol="grpc", **settings):
+    worker = await rig.worker(protocol, chat_template=TEMPLATE, context_length=context_length)
     return worker, await rig.gateway(worker, **{"history_backend": "memory"} | settings)
 
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.server.responses.agent import RESPONSES, WEATHER, call_text, create, post, start, text_of
+from tests.server.responses.agent import RESPONSES, WEATHER, create, post, start, text_of
+from tests.server.tool_model import call_text
 
 both_modes = pytest.mark.parametrize("stream", [False, True])
 

@@ -1,14 +1,23 @@
 """Stored responses and conversations, and whose they are."""
 
+import asyncio
 import contextlib
 import sqlite3
 
 import pytest
 
+from herder.server.responses.background import BackgroundRun
+from herder.store.memory import MemoryBackend
 from tests.api.responses.schema import Schema
 from tests.server.responses.agent import RESPONSES, create, post, start
+from tests.store.samples import LASTING
 
 CONVERSATIONS = "/v1/conversations"
+
+
+@pytest.fixture(params=["memory", *(pytest.param(name, marks=pytest.mark.slow) for name in LASTING)])
+def backend(request):
+    return request.param
 
 
 def texts(page):
@@ -20,8 +29,8 @@ async def new_conversation(client, headers=None, **fields):
 
 
 @pytest.mark.parametrize("kind", ["response", "conversation"])
-async def test_items_are_paged(rig, kind):
-    _, client = await start(rig)
+async def test_items_are_paged(rig, storage, kind):
+    _, client = await start(rig, **storage)
     items = [str(number) for number in range(25)]
     if kind == "response":
         path = f"{RESPONSES}/{(await create(client, input=items))['id']}/input_items"
@@ -58,8 +67,8 @@ async def test_listed_items_follow_the_schema(rig, shared_data):
         Schema(shared_data).check("ItemField", item)
 
 
-async def test_a_conversation_gains_only_the_turns_that_ended_well(rig):
-    worker, client = await start(rig)
+async def test_a_conversation_gains_only_the_turns_that_ended_well(rig, storage):
+    worker, client = await start(rig, **storage)
     id = await new_conversation(client, items=[{"id": "mine", "role": "user", "content": "first"}])
     worker.fail(400)
     worker.say("answer", times=None)
@@ -74,8 +83,8 @@ async def test_a_conversation_gains_only_the_turns_that_ended_well(rig):
     assert "user\nfirst<|im_end|>\n<|im_start|>user\nagain<" in worker.calls[-1].prompt
 
 
-async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig):
-    _, client = await start(rig)
+async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig, storage):
+    _, client = await start(rig, **storage)
     unstored, deleted = (await create(client, store=False))["id"], (await create(client))["id"]
     child = (await create(client, previous_response_id=deleted))["id"]
     await client.send("DELETE", f"{RESPONSES}/{deleted}")
@@ -91,14 +100,36 @@ async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig):
 
 
 @pytest.mark.slow
-async def test_odd_ids_are_simply_unknown(rig, tmp_path):
-    _, client = await start(rig, history_backend="sqlite", history_path=str(tmp_path / "history.sqlite3"))
+async def test_odd_ids_are_simply_unknown(rig, storage):
+    _, client = await start(rig, **storage)
     items = f"{CONVERSATIONS}/{await new_conversation(client)}/items"
 
     for id in ("%00", "%ff", "%ed%a0%80", "%27%20OR%201", "x" * 5000):
         for path in (f"{RESPONSES}/", f"{CONVERSATIONS}/", f"{items}/", f"{items}?after="):
             assert (await client.get(path + id)).status == 404
     assert (await post(client, previous_response_id="a\0b")).status == 404
+
+
+async def test_a_response_that_is_joining_its_conversation_is_past_cancelling(rig, monkeypatch):
+    _, client = await start(rig)
+    id, append = await new_conversation(client), MemoryBackend.append_items
+    appended, stopped, stop = asyncio.Event(), asyncio.Event(), BackgroundRun.stop
+
+    async def slow(*arguments):
+        await append(*arguments)
+        appended.set()
+        await stopped.wait()
+
+    def watched(run):
+        stop(run)
+        stopped.set()
+
+    monkeypatch.setattr(MemoryBackend, "append_items", slow)
+    monkeypatch.setattr(BackgroundRun, "stop", watched)
+    response = await create(client, conversation=id, background=True)
+    await appended.wait()
+
+    assert (await client.post(f"{RESPONSES}/{response['id']}/cancel")).data["status"] == "completed"
 
 
 async def test_a_gateway_with_no_store_says_so(rig):
@@ -114,8 +145,8 @@ async def test_a_gateway_with_no_store_says_so(rig):
         assert "--history-backend none" in reply.data["error"]["message"]
 
 
-async def test_another_tenants_ids_do_not_exist(rig):
-    worker, client = await start(rig, api_key="admin", tenant_api_key=("a:key-a", "b:key-b"))
+async def test_another_tenants_ids_do_not_exist(rig, storage):
+    worker, client = await start(rig, api_key="admin", tenant_api_key=("a:key-a", "b:key-b"), **storage)
     owner, stranger = {"x-api-key": "key-a"}, {"x-api-key": "key-b"}
     done = await create(client, owner)
     conversation = await new_conversation(

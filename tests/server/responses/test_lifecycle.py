@@ -79,8 +79,24 @@ async def test_a_client_that_leaves_the_queue_never_reaches_a_worker(rig, finish
     assert ([each["status"] for each in finished], len(worker.calls)) == (["cancelled", "completed"], 1)
 
 
-async def test_a_worker_that_dies_fails_the_stream(rig):  # Field case 25
-    worker, client = await start(rig, disable_migration=True)
+@pytest.mark.parametrize(("stream", "sent"), [(True, 0), (True, 3), (False, 3)])
+@pytest.mark.slow
+async def test_a_client_that_leaves_aborts_a_worker_that_speaks_chat(rig, finished, stream, sent):
+    worker, client = await start(rig, protocol="http")
+    worker.hold(after=sent)
+
+    _, writer = await client.open_raw(RESPONSES, {"input": "hello", "stream": stream})
+    call = await worker.called(sent=sent)
+    writer.close()
+    await worker.idle()
+
+    (record,) = await eventually(lambda: finished)
+    assert (call.aborted, record["status"]) == (True, "cancelled")
+    await client.until_loads(0)
+
+
+async def test_a_worker_that_dies_fails_the_stream(rig, protocol):  # Field case 25
+    worker, client = await start(rig, protocol=protocol, disable_migration=True)
     worker.end_after(3)
 
     response = await create(client, stream=True)

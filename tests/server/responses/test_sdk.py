@@ -4,7 +4,8 @@ import openai
 import pydantic
 import pytest
 
-from tests.server.responses.agent import WEATHER, call_text, start
+from tests.server.responses.agent import WEATHER, start
+from tests.server.tool_model import call_text
 
 pytestmark = pytest.mark.slow
 

@@ -27,13 +27,13 @@ def read_conversation(fields: Fields) -> list[Message]:
     check_length("messages", given)
     for index, value in enumerate(given):
         for message in _read_turn(fields.item("messages", index, value)):
+            if message.role == "assistant" and not message.parts:
+                continue  # What a model that said nothing leaves behind. Templates refuse it.
             if messages and messages[-1].role == message.role and message.role in ("user", "assistant"):
                 messages[-1].parts += message.parts
             else:
                 messages.append(message)
     messages = unfold(messages)
-    if messages and messages[-1].role == "assistant" and not messages[-1].parts:
-        messages.pop()
     if not messages:
         raise invalid("messages", "the conversation has no content")
     return messages

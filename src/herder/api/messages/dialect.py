@@ -108,8 +108,8 @@ def _read_thinking(fields: Fields, effort: str | None) -> tuple[str | None, bool
 
 
 def _read_context_edits(fields: Fields) -> None:
-    """Claude Code asks on every turn how much earlier thinking to keep. Here the template decides that."""
+    """Clearing only saves room. The template decides which thoughts stay, and every result does."""
     if management := fields.child("context_management"):
         for edit in management.children("edits"):
-            if not (kind := edit.word("type") or "").startswith("clear_thinking"):
+            if not (kind := edit.word("type") or "").startswith(("clear_thinking", "clear_tool_uses")):
                 edit.relay_only(f"type={kind:.64}")

@@ -6,11 +6,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.json import encode
 
-from herder.api.json_body import decode_reply
 from herder.api.messages.errors import error_body, error_event
 from herder.api.messages.served_blocks import ServedBlocks
 from herder.api.messages.signatures import signature
 from herder.api.sse import HOLE
+from herder.core.arguments import arguments_of
 from herder.core.call import Call
 from herder.core.errors import HerderError
 from herder.core.events import TEXT, Finish, Output, PartKind, PartStart, PromptEcho, TokenLogprob, Usage
@@ -20,7 +20,6 @@ Json = dict[str, object]
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
-_OBJECT = msgspec.json.Decoder(dict[str, object])
 _DELTAS = {
     PartKind.TEXT: ("text_delta", "text"),
     PartKind.REASONING: ("thinking_delta", "thinking"),
@@ -89,7 +88,7 @@ class MessageSink:
                 "content_block_delta", index=index, delta={"type": "signature_delta", "signature": signed}
             )
         else:
-            arguments = decode_reply(text.encode(), _OBJECT) if text else {}
+            arguments = arguments_of(text) if text else {}
             block["input"] = arguments or {}
             self._called = True
             self._cut_off |= not complete or arguments is None

@@ -1,21 +1,19 @@
 """The blocks of tools that the gateway runs, written and read back."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 
 from herder.api.fields import Fields
-from herder.api.json_body import decode_reply
 from herder.api.messages.served_tools import HOSTED
 from herder.api.messages.signatures import signature, thought_in
-from herder.api.tool_history import ServedResult, call_id_in, sources_in
+from herder.api.tool_history import ServedResult, call_id_in, found_tools, sources_in
+from herder.core.arguments import arguments_of
 from herder.core.request import Part, ToolCall
 from herder.core.tool_servers import ERROR_PREFIX, HostedTool, ToolResult, ToolSpec, ToolUse
 
 Json = dict[str, object]
 
-_OBJECT = msgspec.json.Decoder(dict[str, Any])
 _NAMES: Mapping[str, str] = {kind: name for name, kind in HOSTED.items()}
 _SEARCH_ERRORS = {"error": "unavailable", "bad_call": "invalid_tool_input", "limit": "max_uses_exceeded"}
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -40,7 +38,7 @@ class ServedBlocks:
                 "name": use.name,
                 "server_name": use.label,
             }
-        self._add_block(block | {"input": decode_reply(use.arguments.encode(), _OBJECT) or {}})
+        self._add_block(block | {"input": arguments_of(use.arguments) or {}})
 
     def ended(self, use: ToolUse, result: ToolResult) -> None:
         if use.label in self._hosted:
@@ -132,10 +130,19 @@ def _read_code_result(block: Fields) -> list[Part]:
     return _result(block, stdout + stderr + error, bool(error or content.optional("return_code", int)))
 
 
+def _read_found_tools(block: Fields) -> list[Part]:
+    content = block.required_child("content")
+    if error := content.optional("error_code", str):
+        return _result(block, error, failed=True)
+    names = [each.required("tool_name", str) for each in content.children("tool_references")]
+    return _result(block, found_tools(names), failed=False)
+
+
 SERVED_READERS: Mapping[str, Callable[[Fields], list[Part]]] = {
     "mcp_tool_use": _read_use,
     "server_tool_use": _read_use,
     "mcp_tool_result": _read_mcp_result,
     "web_search_tool_result": _read_search_result,
     "code_execution_tool_result": _read_code_result,
+    "tool_search_tool_result": _read_found_tools,
 }

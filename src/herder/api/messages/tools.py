@@ -19,6 +19,8 @@ def read_tools(fields: Fields, served: ServedTools) -> tuple[list[Tool], ToolCho
         if kind == "custom":
             tools.append(_read_tool(item))
             names.add(tools[-1].name)
+        elif kind.startswith("tool_search_tool_"):
+            continue  # The model is shown deferred tools too, so a search has nothing left to find.
         elif not read_served(kind, item, served):
             item.relay_only(f"type={kind:.64}")
             names.add(item.optional("name", str) or "")

@@ -61,7 +61,11 @@ def parse_order(body: bytes) -> Order:
     if background and not store:
         raise invalid("background", "it needs 'store' to be true")
     include = _read_include(fields)
-    tools = Toolset(fields)
+    tools, items = Toolset(), read_items(fields, "input")
+    tools_echo = tools.declare(fields)
+    if fields.has("tool_choice"):
+        tools.add_from(items)  # It may name them. Otherwise they wait for their place after the history's.
+    choice, choice_echo = tools.read_choice(fields)
     text, constraint = _read_text(fields)
     reasoning, templating = _read_reasoning(fields)
     sampling = read_sampling(fields, fields.integer("max_output_tokens", 1))
@@ -71,7 +75,7 @@ def parse_order(body: bytes) -> Order:
         model=fields.model(),
         stream=fields.flag("stream"),
         tools=tools.functions,
-        tool_choice=tools.choice,
+        tool_choice=choice,
         served=tools.served,
         constraint=constraint,
         sampling=sampling,
@@ -89,7 +93,7 @@ def parse_order(body: bytes) -> Order:
         "max_output_tokens": sampling.max_tokens,
         "max_tool_calls": max_tool_calls,
         "metadata": read_metadata(fields),
-        "parallel_tool_calls": tools.choice.parallel,
+        "parallel_tool_calls": choice.parallel,
         "presence_penalty": sampling.presence_penalty,
         "previous_response_id": previous,
         "reasoning": reasoning,
@@ -97,14 +101,13 @@ def parse_order(body: bytes) -> Order:
         "store": store,
         "temperature": 1.0 if sampling.temperature is None else sampling.temperature,
         "text": text,
-        "tool_choice": tools.choice_echo,
-        "tools": tools.echo,
+        "tool_choice": choice_echo,
+        "tools": tools_echo,
         "top_logprobs": alternatives,
         "top_p": sampling.top_p or 1.0,
         "truncation": truncation,
         **{key: fields.optional(key, str) for key in ("prompt_cache_key", "safety_identifier", "user")},
     }
-    items = read_items(fields, "input")
     fields.close(HINTS, REFUSED)
     if refused := fields.leftovers.relay_only:
         raise unsupported(refused[0], "this server cannot honour it on the Responses API")

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from herder.api.json_body import decode_reply
 from herder.api.responses.shapes import Json
 from herder.api.tool_history import sources_in
+from herder.core.arguments import arguments_of
 from herder.core.tool_servers import HostedKind, ToolResult
-
-_OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 class Shape(NamedTuple):
@@ -60,7 +58,7 @@ SHAPES: Mapping[HostedKind, Shape] = {
 
 
 def hosted_fields(kind: HostedKind, arguments: str, result: ToolResult | None) -> Json:
-    shape, given = SHAPES[kind], decode_reply(arguments.encode(), _OBJECT) or {}
+    shape, given = SHAPES[kind], arguments_of(arguments) or {}
     subject = next((each for each in (given.get(shape.subject), *given.values()) if type(each) is str), "")
     return {**shape.fields(subject, result), "arguments": arguments}
 

@@ -6,6 +6,7 @@ import msgspec
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, quoted, wrong_type
 from herder.api.responses.content import read_content, text_part
+from herder.api.responses.search_items import SEARCH_KINDS
 from herder.api.responses.served_items import SERVED_KINDS
 from herder.api.responses.shapes import Json, new_id, unpack_reasoning, unsupported
 
@@ -133,6 +134,7 @@ KINDS: Mapping[str, tuple[str, Callable[[Fields], Json]]] = {
     "function_call_output": ("fco", _read_output),
     "custom_tool_call": ("ctc", _read_custom_call),
     "custom_tool_call_output": ("ctco", _read_output),
+    **SEARCH_KINDS,
     **SERVED_KINDS,
 }
 """Each kind's id prefix and reader. `transcript.REPLAYS` says what the model sees of it."""

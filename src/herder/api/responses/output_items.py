@@ -9,6 +9,7 @@ from herder.api.responses.custom_input import CustomInput
 from herder.api.responses.events import EventStream
 from herder.api.responses.shapes import Json, new_id, pack_reasoning
 from herder.api.responses.tools import Target
+from herder.core.arguments import arguments_of
 from herder.core.events import TokenLogprob
 
 
@@ -133,6 +134,25 @@ class FunctionCallItem(OutputItem):
 
     def filled(self) -> Json:
         return {"arguments": self.text}
+
+
+class SearchCallItem(OutputItem):
+    """The API has no events for its arguments."""
+
+    templated = False
+
+    def __init__(self, events: EventStream, index: int, call_id: str, target: Target) -> None:
+        call = {"call_id": call_id or new_id("call"), "execution": "client"}
+        super().__init__(events, index, _blank("tool_search_call", "tsc", **call, arguments={}))
+
+    def delta(self, text: str, logprobs: Sequence[TokenLogprob]) -> None:
+        self.pieces.append(text)
+
+    def close(self, complete: bool) -> None:
+        pass
+
+    def filled(self) -> Json:
+        return {"arguments": arguments_of(self.text) or {}}
 
 
 class CustomCallItem(OutputItem):

@@ -29,6 +29,12 @@ def is_served(type: str) -> bool:
     return type == "mcp" or unversioned(type) in _KINDS
 
 
+def searches_cache_only(tool: Fields) -> bool:
+    """Codex declares such a search by default. The gateway has no cache of the web, so there is no tool."""
+    type = str(tool.values.get("type")).strip().lower()
+    return unversioned(type) == "web_search" and tool.values.get("external_web_access") is False
+
+
 def read_served(type: str, tool: Fields, served: ServedTools) -> Json:
     """Adds the tool to `served`. Its echo is stored, so it holds no secret."""
     if type == "mcp":
@@ -36,11 +42,13 @@ def read_served(type: str, tool: Fields, served: ServedTools) -> Json:
     given = {key: value for key, value in tool.values.items() if value is not None}
     container = given.get("container")
     if isinstance(container, dict):
-        given |= {"container": None, "file_ids": container.get("file_ids")}
+        given |= {"container": None, **{key: container.get(key) for key in ("file_ids", "network_policy")}}
+        if isinstance(policy := container.get("network_policy"), dict):
+            shown = {key: value for key, value in policy.items() if key != "domain_secrets"}
+            tool.values["container"] = container | {"network_policy": shown}
     if isinstance(filters := given.get("filters"), dict) and filters.keys() <= {"allowed_domains"}:
         given |= {"filters": None, **filters}
-    binding = ["external_web_access"] if given.get("external_web_access") is False else []
-    served.hosted.append(hosted_tool(_KINDS[unversioned(type)], type, tool.param("type"), given, binding))
+    served.hosted.append(hosted_tool(_KINDS[unversioned(type)], type, tool.param("type"), given))
     return {"type": type, **tool.values}
 
 

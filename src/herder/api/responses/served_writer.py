@@ -17,7 +17,7 @@ class ServedWriter:
     def listed(self, label: str, tools: Sequence[ToolSpec]) -> None:
         if label in self._listed_before:
             return
-        item = {
+        item: Json = {
             "type": "mcp_list_tools",
             "id": new_id("mcpl"),
             "server_label": label,

@@ -1,16 +1,18 @@
 """A request's tools. Models know only functions, so namespaces and custom tools are shown as such."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from herder.api.fields import Fields, invalid, quoted, wrong_type
-from herder.api.responses.served_tools import is_served, read_chosen, read_served
+from herder.api.fields import Fields, Leftovers, invalid, quoted, wrong_type
+from herder.api.responses.served_tools import is_served, read_chosen, read_served, searches_cache_only
 from herder.api.responses.shapes import Json, unsupported
 from herder.core.request import Tool, ToolChoice
 from herder.core.tool_servers import ServedTools
 
 CUSTOM_ARGUMENT = "input"
+TOOL_SEARCH = "tool_search"
 
 _Mode = Literal["auto", "none", "required"]
 _MODES: dict[str, _Mode] = {"auto": "auto", "none": "none", "required": "required"}
@@ -22,7 +24,7 @@ class Target(Struct, frozen=True):
 
     name: str
     namespace: str | None = None
-    custom: bool = False
+    kind: str = "function"
 
 
 def flat_name(namespace: str | None, name: str) -> str:
@@ -30,15 +32,33 @@ def flat_name(namespace: str | None, name: str) -> str:
 
 
 class Toolset:
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self) -> None:
         self.functions: list[Tool] = []
         self.served = ServedTools()
         self._targets: dict[str, Target] = {}
         self._by_own_name: dict[str, list[str]] = {}
         self._by_namespace: dict[str | None, list[str]] = {}
-        self.echo = [self._read_tool(tool, None, "") for tool in fields.children("tools")]
-        mode, names, self.choice_echo = self._read_choice(fields)
-        self.choice = ToolChoice(mode, names, fields.flag("parallel_tool_calls", True))
+        self._adding = False
+
+    def declare(self, fields: Fields) -> list[Json]:
+        """Reads the request's own tools, which come first, and gives the echo of those in effect."""
+        tools = [tool for tool in fields.children("tools") if not searches_cache_only(tool)]
+        return [self._read_tool(tool, None, "") for tool in tools]
+
+    def add(self, item: Fields) -> list[Json]:
+        """Reads an item's tools. A name that is taken keeps its meaning, as searches find a tool again."""
+        self._adding = True
+        return [self._read_tool(tool, None, "") for tool in item.children("tools")]
+
+    def add_from(self, items: Iterable[Json]) -> None:
+        for item in items:
+            if item["type"] in ("tool_search_output", "additional_tools"):
+                self.add(Fields({"tools": list(map(_spendable, item["tools"]))}, "input.", Leftovers()))
+
+    def read_choice(self, fields: Fields) -> tuple[ToolChoice, str | Json]:
+        """With its echo."""
+        mode, names, echo = self._read_choice(fields)
+        return ToolChoice(mode, names, fields.flag("parallel_tool_calls", True)), echo
 
     def target(self, called: str) -> Target:
         """Models sometimes leave out the namespace."""
@@ -51,7 +71,11 @@ class Toolset:
     def _read_tool(self, tool: Fields, namespace: str | None, about: str) -> Json:
         kind = tool.word("type") or "function"
         if is_served(kind) and not namespace:
+            if self._adding:
+                raise unsupported(tool.param("type"), f"a tool of type {quoted(kind)} belongs in 'tools'")
             return read_served(kind, tool, self.served)
+        if kind == TOOL_SEARCH and not namespace:
+            return self._read_search(tool)
         if kind not in ("function", "custom") and (kind != "namespace" or namespace):
             raise unsupported(tool.param("type"), f"tools of type {quoted(kind)} are not served here")
         tool = tool.child("function") or tool  # As in the chat API.
@@ -69,23 +93,36 @@ class Toolset:
         else:
             echo["format"] = _read_format(tool.child("format"))
             signature = {"parameters": _custom_parameters(echo["format"])}
-        tool.close(_HINTS)
-        flat = flat_name(namespace, name)
-        if flat in self._targets:
-            raise invalid(tool.param("name"), f"another tool is already named {quoted(flat)}")
-        self._targets[flat] = Target(name, namespace, kind == "custom")
-        self._by_own_name.setdefault(name, []).append(flat)
-        self._by_namespace.setdefault(namespace, []).append(flat)
         shown = "\n\n".join(filter(None, (about, description))) or description
-        definition = {"name": flat, "description": shown, **signature}
-        self.functions.append(Tool({key: value for key, value in definition.items() if value is not None}))
+        self._offer(tool, Target(name, namespace, kind), {"description": shown, **signature})
         return echo
+
+    def _read_search(self, tool: Fields) -> Json:
+        """The model is shown deferred tools too, so a search on the server has nothing left to find."""
+        execution = tool.word("execution", ("client", "server")) or "server"
+        about = {"description": tool.optional("description", str), "parameters": tool.free_form("parameters")}
+        if execution == "client":
+            self._offer(tool, Target(TOOL_SEARCH, None, TOOL_SEARCH), about)
+        return {"type": TOOL_SEARCH, "execution": execution, **about}
+
+    def _offer(self, tool: Fields, target: Target, about: Json) -> None:
+        tool.close(_HINTS)
+        flat = flat_name(target.namespace, target.name)
+        if flat in self._targets:
+            if self._adding:
+                return
+            raise invalid(tool.param("name"), f"another tool is already named {quoted(flat)}")
+        self._targets[flat] = target
+        self._by_own_name.setdefault(target.name, []).append(flat)
+        self._by_namespace.setdefault(target.namespace, []).append(flat)
+        definition = {"name": flat, **about}
+        self.functions.append(Tool({key: value for key, value in definition.items() if value is not None}))
 
     def _read_choice(self, fields: Fields) -> tuple[_Mode, tuple[str, ...] | None, str | Json]:
         value = fields.values.get("tool_choice")
         if value is None or type(value) is str:
             mode = _MODES[fields.word("tool_choice", _MODES) or "auto"]
-            if mode == "required" and not self.echo:
+            if mode == "required" and not (self.functions or self.served):
                 raise invalid("tool_choice", "a tool call is required, but the request has no tools")
             return mode, None, mode
         if type(value) is not dict:
@@ -125,6 +162,25 @@ class Toolset:
         if not names:
             raise invalid("tool_choice", f"the request has no tool named {quoted(name)}")
         return names, echo
+
+
+def names_in(tools: Iterable[Json], namespace: str | None = None) -> list[str]:
+    """The model's names for the tools of an item."""
+    names = []
+    for tool in tools:
+        name = tool.get("name") or tool["type"]
+        names += names_in(tool["tools"], name) if "tools" in tool else [flat_name(namespace, name)]
+    return names
+
+
+def _spendable(tool: Json) -> Json:
+    """A copy for `Fields`, which empties what it reads."""
+    copy = dict(tool)
+    if "tools" in tool:
+        copy["tools"] = list(map(_spendable, tool["tools"]))
+    if "format" in tool:
+        copy["format"] = dict(tool["format"])
+    return copy
 
 
 def _read_format(format: Fields | None) -> Json:

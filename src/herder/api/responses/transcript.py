@@ -7,8 +7,8 @@ import msgspec
 from herder.api.responses.content import as_parts
 from herder.api.responses.served_items import SERVED_KINDS, ServedHistory
 from herder.api.responses.shapes import Json
-from herder.api.responses.tools import CUSTOM_ARGUMENT, flat_name
-from herder.api.tool_history import unfold
+from herder.api.responses.tools import CUSTOM_ARGUMENT, TOOL_SEARCH, flat_name, names_in
+from herder.api.tool_history import found_tools, unfold
 from herder.core.request import Message, Part, Reasoning, Text, ToolCall
 
 
@@ -17,7 +17,7 @@ class Transcript:
 
     def __init__(self, items: Sequence[Json]) -> None:
         self.messages: list[Message] = []
-        self.answered = {item["call_id"] for item in items if "output" in item and "call_id" in item}
+        self.answered = {item["call_id"] for item in items if item["type"].endswith("_output")}
         self.served = ServedHistory(items)
         self._names: dict[str, str] = {}
 
@@ -45,10 +45,11 @@ def as_messages(instructions: str | None, items: Sequence[Json]) -> list[Message
 
 
 def _message(transcript: Transcript, item: Json) -> None:
-    if item["role"] == "assistant":
-        transcript.say(*as_parts(item["content"]))
-    else:
-        transcript.messages.append(Message(item["role"], as_parts(item["content"])))
+    parts = as_parts(item["content"])
+    if item["role"] != "assistant":
+        transcript.messages.append(Message(item["role"], parts))
+    elif said := [part for part in parts if part != Text("")]:  # Templates refuse an empty answer.
+        transcript.say(*said)
 
 
 def _reasoning(transcript: Transcript, item: Json) -> None:
@@ -69,6 +70,18 @@ def _output(transcript: Transcript, item: Json) -> None:
     transcript.result(item["call_id"], as_parts(item["output"]))
 
 
+def _search(transcript: Transcript, item: Json) -> None:
+    if item["execution"] == "client":
+        given = item["arguments"]
+        arguments = given if type(given) is str else msgspec.json.encode(given).decode()
+        _call(transcript, item | {"name": TOOL_SEARCH, "arguments": arguments})
+
+
+def _found(transcript: Transcript, item: Json) -> None:
+    if item["execution"] == "client":
+        transcript.result(item["call_id"], [Text(found_tools(names_in(item["tools"])))])
+
+
 def _served(transcript: Transcript, item: Json) -> None:
     if parts := transcript.served.parts(item):
         transcript.say(*parts)
@@ -81,5 +94,8 @@ REPLAYS: Mapping[str, Callable[[Transcript, Json], None]] = {
     "function_call_output": _output,
     "custom_tool_call": _call,
     "custom_tool_call_output": _output,
+    "tool_search_call": _search,
+    "tool_search_output": _found,
+    "additional_tools": lambda transcript, item: None,
     **dict.fromkeys(SERVED_KINDS, _served),
 }

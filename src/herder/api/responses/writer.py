@@ -1,7 +1,7 @@
 """Builds a response from a model's events, and streams it if asked to."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.json import encode
 
@@ -13,12 +13,19 @@ from herder.api.responses.output_items import (
     MessageItem,
     OutputItem,
     ReasoningItem,
+    SearchCallItem,
 )
 from herder.api.responses.shapes import Json, new_id
+from herder.api.responses.tools import Target
 from herder.core.errors import HerderError
 from herder.core.events import Finish, PartKind, PartStart, PromptEcho, TokenLogprob, Usage
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_CALLS: Mapping[str, Callable[[EventStream, int, str, Target], OutputItem]] = {
+    "function": FunctionCallItem,
+    "custom": CustomCallItem,
+    "tool_search": SearchCallItem,
+}
 
 
 class ResponseWriter:
@@ -160,9 +167,7 @@ class ResponseWriter:
         if part.kind is PartKind.REASONING:
             return ReasoningItem(self.events, index, order.pack_reasoning)
         target = order.tools.target(part.name)
-        return (CustomCallItem if target.custom else FunctionCallItem)(
-            self.events, index, part.call_id, target
-        )
+        return _CALLS[target.kind](self.events, index, part.call_id, target)
 
 
 def _ended(item: OutputItem, complete: bool) -> Json:

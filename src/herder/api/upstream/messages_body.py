@@ -6,13 +6,13 @@ import msgspec
 
 from herder.api.upstream.base import Json, given, refuse
 from herder.api.upstream.parameters import (
-    arguments_of,
     engine_parameters,
     forced_tool,
     offered_tools,
     openai_parameters,
     untranslatable,
 )
+from herder.core.arguments import arguments_of
 from herder.core.capabilities import Capabilities
 from herder.core.request import MediaRef, Message, Part, Request, Text, Tool, ToolCall
 

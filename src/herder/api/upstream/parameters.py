@@ -1,11 +1,7 @@
 """A request's parameters under the names that upstreams know, in groups by who takes them."""
 
-import msgspec
-
 from herder.api.upstream.base import Json, given
 from herder.core.request import Request, Tool
-
-_OBJECT = msgspec.json.Decoder(Json)
 
 
 def openai_parameters(request: Request) -> Json:
@@ -73,11 +69,3 @@ def offered_tools(request: Request) -> list[Tool]:
 def forced_tool(request: Request) -> str | None:
     choice = request.tool_choice
     return choice.names[0] if choice.mode == "required" and choice.names and len(choice.names) == 1 else None
-
-
-def arguments_of(text: str) -> Json | None:
-    """A call's arguments, or None if they are not a JSON object."""
-    try:
-        return _OBJECT.decode(text)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        return None

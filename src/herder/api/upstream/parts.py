@@ -2,7 +2,7 @@
 
 import secrets
 
-from herder.api.upstream.parameters import arguments_of
+from herder.core.arguments import arguments_of
 from herder.core.errors import WorkerError
 from herder.core.events import Events, Finish, PartKind, PartStart
 

@@ -20,8 +20,10 @@ _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _PYTHON_ESCAPES = {"a": "\a", "v": "\v", "0": "\0", "\n": ""}
 _HEX_DIGITS = {"u": 4, "x": 2, "U": 8}
+_LOW_HALF = re.compile(r"\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+_WHOLE_ESCAPE = rf"\\u(?![dD][89a-fA-F])[0-9a-fA-F]{{4}}|\\u[dD][89abAB][0-9a-fA-F]{{2}}{_LOW_HALF.pattern}"
 # Runs that are the same in JSON. The bound keeps the expression's own stack small.
-_JSON_RUN = re.compile(rf'(?:[^"\\\x00-\x1f{END}]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}}){{1,512}}')
+_JSON_RUN = re.compile(rf'(?:[^"\\\x00-\x1f{END}]+|\\["\\/bfnrt]|{_WHOLE_ESCAPE}){{1,512}}')
 _PYTHON_RUN = re.compile(rf"""(?:[^"'\\\x00-\x1f{END}]+|\\["\\bfnrt]){{1,512}}""")
 
 
@@ -122,7 +124,8 @@ class Notation:
             digits = cursor.text[cursor.at + 1 : cursor.at + size]
             if re.fullmatch("[0-9a-fA-F]+", digits) and (code := int(digits, 16)) < 0x110000:
                 cursor.at += size
-                return f"\\u{digits[-4:]:0>4}" if code < 0x10000 else chr(code)
+                escaped = f"\\u{digits[-4:]:0>4}" if code < 0x10000 else chr(code)
+                return (yield from _paired(cursor, escaped, code)) if 0xD800 <= code < 0xE000 else escaped
         elif letter == "'" or run.fullmatch("\\" + letter):
             cursor.at += 1
             return letter if letter == "'" else "\\" + letter
@@ -130,6 +133,17 @@ class Notation:
             cursor.at += 1
             return escape(_PYTHON_ESCAPES[letter])
         return "\\" if letter == END else "\\\\"
+
+
+def _paired(cursor: Cursor, half: str, code: int) -> Step[str]:
+    """Half of a surrogate pair is no text, and no request could bring it back in its history."""
+    if code < 0xDC00 and (yield from cursor.sees("\\u")):
+        while len(cursor.text) - cursor.at < len(half) and not cursor.ended:
+            yield
+        if low := _LOW_HALF.match(cursor.text, cursor.at):
+            cursor.at = low.end()
+            return half + low[0]
+    return "\ufffd"
 
 
 def _scalar(word: str) -> str | None:

@@ -48,6 +48,7 @@ class Generation:
         try:
             response = writer.completed(await self._generate_when_admitted())
             if conversation := self._order.conversation_id:
+                self.ending = True  # Too late to cancel: the conversation would keep a cancelled turn.
                 items = stored_items(self._order.items + response["output"])
                 await self._services.store.append_items(call, conversation, items)
         except asyncio.CancelledError:

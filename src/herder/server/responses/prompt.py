@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from herder.api.fields import invalid
 from herder.api.responses.body import Order, parse_order
 from herder.api.responses.served_items import ServedHistory
+from herder.api.responses.shapes import Json
 from herder.api.responses.transcript import as_messages
 from herder.api.responses.truncation import expendable, without
 from herder.core.errors import HerderError
@@ -30,12 +31,17 @@ async def read_order(services: Services, visit: Visit) -> Order:
     request.model = services.catalog.resolve(request.model)
     items = await History(services, visit.call).before(order) + order.items
     size = len(body) // PARSING_ADVANTAGE + MESSAGE_BYTES * len(items)
-    request.messages = await services.offload.run(size, partial(as_messages, order.instructions, items))
-    served = ServedHistory(items)
-    order.listed, order.tools.served.approved = frozenset(served.listed), served.approved()
+    await services.offload.run(size, partial(_replay, order, items))
     if not request.messages:
         raise invalid("input", "there is nothing for the model to answer", "empty_array")
     return order
+
+
+def _replay(order: Order, items: list[Json]) -> None:
+    order.request.messages = as_messages(order.instructions, items)
+    order.tools.add_from(items)
+    served = ServedHistory(items)
+    order.listed, order.tools.served.approved = frozenset(served.listed), served.approved()
 
 
 async def truncated(services: Services, request: Request) -> Request:

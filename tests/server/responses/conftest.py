@@ -1,0 +1,1 @@
+from tests.store.servers import backend, postgres_server, redis_server, storage  # noqa: F401

@@ -13,7 +13,7 @@ from herder.core.media import Dtype, Tensor
 from herder.media.families.tensors import as_tensor, cast
 
 # Values converted at a time: few enough to stay in the CPU's cache.
-_CHUNK = 1 << 19
+_CHUNK = 1 << 18
 
 
 class Scale(Struct, frozen=True):

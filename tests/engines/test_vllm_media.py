@@ -6,9 +6,11 @@ from msgspec import structs
 from smg_grpc_proto.generated import common_pb2
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
+from herder.core.errors import Fault, WorkerError
 from herder.core.media import MediaLink, MediaSupport
 from herder.engines.vllm_media import media_support
 from herder.sim.spec import VISION
+from herder.wire import herder_service
 from herder.wire.tensors import BadTensor, to_array
 from tests.engines.media_rig import adapter_for, assert_received, item, path_of, tensor_of
 
@@ -109,6 +111,16 @@ async def test_items_that_cannot_form_a_batch_are_not_sent(connect):
         await adapter.send(item(1), item(2, place=1, side_tensors={}))
 
     assert not worker.calls
+
+
+async def test_a_message_over_the_workers_limit_is_not_sent(connect, monkeypatch):
+    monkeypatch.setattr(herder_service, "PROTOBUF_MAX_BYTES", 100_000)
+    worker, adapter = await connect()
+
+    with pytest.raises(WorkerError, match="the worker takes 100,000 inline") as raised:
+        await adapter.send(item())
+
+    assert (raised.value.status, raised.value.fault, worker.calls) == (413, Fault.CLIENT, [])
 
 
 async def test_links_go_as_media_refs(connect):

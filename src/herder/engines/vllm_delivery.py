@@ -12,14 +12,13 @@ from herder.core.media import Dtype
 from herder.engines.base import TensorOptions
 from herder.engines.vllm_generate import generate_request
 from herder.engines.vllm_media import Batch, batches, encode_batches, tensors_of
+from herder.wire.herder_service import PROTOBUF_MAX_BYTES
 from herder.wire.paths import Recipient
 from herder.wire.sender import TensorSender
 from herder.wire.tensors import Buffer
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 2**31 - 1
-"""Protobuf's limit."""
 INLINE_ONLY_SECS = 30.0
 NOT_TAKEN = "worker_could_not_read"
 
@@ -32,6 +31,7 @@ class MediaDelivery:
         self._sender = sender
         self._inline_until = 0.0
         self.dtype: Dtype = "float32"
+        self.max_message_bytes = PROTOBUF_MAX_BYTES
         self.recipient = Recipient()
         """As the worker describes itself."""
 
@@ -76,8 +76,8 @@ class MediaDelivery:
 
         try:
             message = deque([generate_request(job), *encode_batches(grouped, shipment.take_payloads())])
-            if (size := sum(map(len, message))) > MAX_MESSAGE_BYTES:
-                too_large = f"The request's media come to {size} bytes; at most {MAX_MESSAGE_BYTES} go inline"
+            if (size := sum(map(len, message))) > (limit := self.max_message_bytes):
+                too_large = f"Preprocessed, the media are {size:,} bytes; the worker takes {limit:,} inline"
                 raise WorkerError(too_large, Fault.CLIENT, status=413, code="request_too_large")
             await send(message, release_and_read)
         except WorkerError as error:

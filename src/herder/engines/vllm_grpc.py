@@ -91,6 +91,7 @@ class VllmGrpc:
         own = await self._own_capabilities() or WorkerCapabilities.of_vllm(model.is_generation)
         media = media_support(model, server)
         self._media.dtype = media.dtype
+        self._media.max_message_bytes = own.max_message_bytes
         self._media.recipient = Recipient(
             runtime=own.runtime, shm_namespace_id=server.shm_namespace_id, pulls=own.supports_rdma_pull
         )

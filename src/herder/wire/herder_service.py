@@ -17,6 +17,9 @@ SERVICE = "herder.v1.Worker"
 GET_CAPABILITIES = f"/{SERVICE}/GetCapabilities"
 """Unary. The request is empty and the reply is a `WorkerCapabilities`."""
 PULL_LABEL = "supports_rdma_pull"
+MAX_MESSAGE_BYTES = 256 * 2**20
+"""What the built-in engine takes."""
+PROTOBUF_MAX_BYTES = 2**31 - 1
 
 
 class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +32,7 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     cache_events: bool = False
     block_size: int | None = None
     supports_rdma_pull: bool = False
+    max_message_bytes: int = MAX_MESSAGE_BYTES
 
     @classmethod
     def of_vllm(cls, generates: bool, supports_rdma_pull: bool = False) -> Self:
@@ -40,6 +44,7 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
             prompt_logprobs=True,
             cache_events=True,
             supports_rdma_pull=supports_rdma_pull,
+            max_message_bytes=PROTOBUF_MAX_BYTES,
         )
 
     def encode(self) -> bytes:

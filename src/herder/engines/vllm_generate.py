@@ -8,6 +8,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from herder.core.errors import Fault, WorkerError
 from herder.core.job import Job, JobEnd, Logprob, TokenSink
 from herder.core.request import Constraint
+from herder.engines.packed_ids import add_ids
 from herder.wire.batches import MODALITY_NUMBERS
 
 INT32_MAX = 2**31 - 1
@@ -19,7 +20,7 @@ DEFAULT_MAX_LOGPROBS = 20
 def generate_request(job: Job) -> bytes:
     sampling = job.sampling
     request = pb.GenerateRequest(request_id=job.id, stream=True)
-    request.tokenized.input_ids.extend(job.ids)
+    add_ids(request.tokenized, "input_ids", job.ids)
     params = request.sampling_params
     params.n = 1
     params.skip_special_tokens = params.spaces_between_special_tokens = True

@@ -141,17 +141,17 @@ class Http2Connection(asyncio.Protocol):
         self._next_id += 2
         self.accepting = self._next_id < LARGEST
         block = self._encoder.encode(list(fields), huffman=False)
+        opening = []
         for start in range(0, len(block), FRAME_SIZE):
+            kind = CONTINUATION if start else HEADERS
             flags = END_HEADERS if start + FRAME_SIZE >= len(block) else 0
-            self._send(
-                CONTINUATION if start else HEADERS, flags, stream.id, block[start : start + FRAME_SIZE]
-            )
+            opening.append(frame(kind, flags, stream.id, block[start : start + FRAME_SIZE]))
         if window > DEFAULT_WINDOW:
-            self._send(WINDOW_UPDATE, 0, stream.id, WORD.pack(window - DEFAULT_WINDOW))
+            opening.append(frame(WINDOW_UPDATE, 0, stream.id, WORD.pack(window - DEFAULT_WINDOW)))
         stream.send_window = self._initial_send_window
         stream.unsent = deque([body]) if isinstance(body, bytes) else body
         stream.unsent_bytes = sum(map(len, stream.unsent))
-        self._send_body(stream)
+        self._send_body(stream, opening)
         return stream
 
     def replenish(self, stream: Stream) -> None:
@@ -311,15 +311,18 @@ class Http2Connection(asyncio.Protocol):
         for stream in sorted(self._blocked.values(), key=lambda each: each.unsent_bytes):
             self._send_body(stream)
 
-    def _send_body(self, stream: Stream) -> None:
+    def _send_body(self, stream: Stream, opening: Sequence[bytes] = ()) -> None:
+        """The frames of `opening` go first, in the same system call."""
         allowed = min(stream.unsent_bytes, BURST, self._send_window, stream.send_window)
         waits = self._congested and stream.unsent_bytes > FRAME_SIZE
         if allowed <= 0 or waits or self._transport.is_closing():
             self._blocked[stream.id] = stream
+            if opening and not self._transport.is_closing():
+                self._transport.writelines(opening)
             return
         self._send_window -= allowed
         stream.send_window -= allowed
-        pieces: list[bytes | memoryview] = []
+        pieces: list[bytes | memoryview] = [*opening]
         while size := min(allowed, self._max_frame):
             allowed -= size
             stream.unsent_bytes -= size

@@ -53,6 +53,7 @@ class Reply:
         self._protocol = http.protocol
         self._chunked = http.version >= HttpVersion11
         self._headers = b""
+        self._gathered: list[bytes] | None = None
         self._silent = True
         self._heartbeat: asyncio.TimerHandle | None = None
         self._relief: asyncio.Task[None] | None = None
@@ -67,18 +68,22 @@ class Reply:
     def write(self, events: bytes) -> None:
         if not self.streaming:
             self.streaming = True
+            self.gather()
             self._put(self._head(200, STREAM_HEADERS + b"transfer-encoding: chunked\r\n" * self._chunked))
         self._silent = False
-        if events and not self._transport.is_closing():
-            self._transport.write(b"%x\r\n%b\r\n" % (len(events), events) if self._chunked else events)
-            if self._protocol.writing_paused:
-                self._hold_back()
+        if events:
+            self._put(b"%x\r\n%b\r\n" % (len(events), events) if self._chunked else events)
+
+    def gather(self) -> None:
+        """Sends what is written in this turn of the event loop with one system call."""
+        if self._gathered is None:
+            self._gathered = []
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def send(self, body: bytes, status: int = 200, content_type: str = "application/json") -> None:
         headers = b"content-type: %b\r\ncontent-length: %d\r\n" % (header_value(content_type), len(body))
-        self._put(self._head(status, headers))
-        if self._http.method != "HEAD":
-            self._put(body)
+        self._gathered = [self._head(status, headers), b"" if self._http.method == "HEAD" else body]
+        self._flush()
 
     def send_error(self, error: HerderError, body: bytes) -> None:
         self.add_header("x-smg-error-code", error.code)
@@ -109,12 +114,14 @@ class Reply:
         self._stop_heartbeat()
         if self.streaming and self._chunked:
             self._put(b"0\r\n\r\n")
+        self._flush()
         if self._relief:
             await self._relief
         return Written(self.keep_alive)
 
     def close(self) -> None:
         self._stop_heartbeat()
+        self._gathered = None
         if self._relief:
             self._relief.cancel()
             self._transport.abort()
@@ -138,8 +145,17 @@ class Reply:
         )
 
     def _put(self, data: bytes) -> None:
-        if not self._transport.is_closing():
+        if self._gathered is not None:
+            self._gathered.append(data)
+        elif not self._transport.is_closing():
             self._transport.write(data)
+            if self._protocol.writing_paused:
+                self._hold_back()
+
+    def _flush(self) -> None:
+        gathered, self._gathered = self._gathered, None
+        if gathered and not self._transport.is_closing():
+            self._transport.writelines(gathered)
             if self._protocol.writing_paused:
                 self._hold_back()
 

@@ -12,6 +12,8 @@ from tests.server.responses.agent import WEATHER, text_of
 from tests.server.rig import eventually
 from tests.server.tool_model import call_text
 
+pytestmark = pytest.mark.slow
+
 USER = {"role": "user", "content": "hello"}
 
 

@@ -33,6 +33,7 @@ async def test_another_tenant_sees_and_changes_nothing(store, tenant):
 
     for attempt in (
         lambda: store.get_response(other, "r"),
+        lambda: store.get_state(other, "r"),
         lambda: store.get_events(other, "r"),
         lambda: store.chain(other, "r"),
         lambda: store.delete_response(other, "r"),

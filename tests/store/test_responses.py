@@ -14,7 +14,7 @@ from tests.store.samples import CALL, LASTING, items, kept, on, save, save_chain
 
 
 async def state_is(store, id, state):
-    return (await store.get_response(CALL, id)).state is state
+    return (await store.get_response(CALL, id)).state is await store.get_state(CALL, id) is state
 
 
 async def test_a_response_runs_and_then_finishes_once(store):
@@ -26,9 +26,11 @@ async def test_a_response_runs_and_then_finishes_once(store):
         state=State.RUNNING, body=b"1", output=[], **same
     )
     assert await store.get_events(CALL, "r") == []
+    assert await store.get_state(CALL, "r") is State.RUNNING
 
     assert await store.finish_response(call, "r", b"2", items("c"), events=[b"one\n\n", b"", b"\0"])
     assert not await store.finish_response(call, "r", b"3", items("d"))
+    assert await store.get_state(CALL, "r") is State.FINISHED
     store.abandon_response(call, "r")
     finished = StoredResponse(state=State.FINISHED, body=b"2", output=items("c"), **same)
     assert await store.get_response(CALL, "r") == finished

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from herder.core.errors import InvalidRequest, NotFound, SetupError
-from herder.store.records import Conversation, Item, Page, StoredResponse, Turn, missing
+from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn, missing
 
 
 class Key(NamedTuple):
@@ -45,6 +45,8 @@ class Backend(Protocol):
     ) -> bool: ...
 
     async def get_response(self, key: Key) -> StoredResponse | None: ...
+
+    async def get_state(self, key: Key) -> State | None: ...
 
     async def get_events(self, key: Key) -> Sequence[bytes] | None: ...
 

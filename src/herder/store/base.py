@@ -6,7 +6,7 @@ from herder.core.call import Call
 from herder.core.errors import NotFound
 from herder.store.backend import Backend, Draft, Key, no_parent, repeated_item
 from herder.store.link import Link
-from herder.store.records import Conversation, Item, Page, StoredResponse, Turn, missing
+from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn, missing
 from herder.store.upkeep import LEASE_SECS, Upkeep
 
 
@@ -68,6 +68,12 @@ class Store:
     async def get_response(self, call: Call, id: str) -> StoredResponse:
         if found := await self._link.run(lambda db: db.get_response(Key(call.tenant, id))):
             return found
+        raise missing("Response", id)
+
+    async def get_state(self, call: Call, id: str) -> State:
+        """For polling: it reads none of the response's content."""
+        if state := await self._link.run(lambda db: db.get_state(Key(call.tenant, id))):
+            return state
         raise missing("Response", id)
 
     async def get_events(self, call: Call, id: str) -> Sequence[bytes]:

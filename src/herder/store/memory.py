@@ -98,6 +98,9 @@ class MemoryBackend:
             context=response.draft.context,
         )
 
+    async def get_state(self, key: Key) -> State | None:
+        return response.state if (response := self._responses.get(key)) else None
+
     async def get_events(self, key: Key) -> Sequence[bytes] | None:
         return list(response.events) if (response := self._responses.get(key)) else None
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from herder.server.responses import background
 from tests.agent.rig import REFUND, items, open_scene
 from tests.api.responses.legality import check_stream, parse_stream
 from tests.server.responses.agent import RESPONSES, create, post, read_until, start, text_of
@@ -50,6 +51,23 @@ async def test_a_response_that_is_cut_by_a_shutdown_is_stored_as_failed(rig, sto
         response = check_stream(events + parse_stream(await stream.text()))
         assert (response["status"], response["error"]["code"]) == ("failed", "draining")
         assert (await client.get(f"{RESPONSES}/{response['id']}")).data == response
+
+
+@on("postgres", "redis")
+async def test_a_cancel_reaches_the_gateway_that_runs_the_response(rig, storage, monkeypatch):
+    monkeypatch.setattr(background, "STORE_CHECK_SECS", 0.05)
+    worker, client = await start(rig, **storage)
+    other = await rig.gateway(worker, **storage)
+    worker.hold(after=1)
+    path = f"{RESPONSES}/{(await create(client, background=True))['id']}"
+    call = await worker.called(sent=1)
+
+    async with other.session.get(f"{other.url}{path}?stream=true") as stream:
+        await other.post(f"{path}/cancel")
+        followed = check_stream(parse_stream(await stream.text()))
+    await worker.idle()
+
+    assert (followed["status"], call.aborted) == ("cancelled", True)
 
 
 @on("postgres", "redis")

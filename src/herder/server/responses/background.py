@@ -112,11 +112,11 @@ class Background:
             await asyncio.sleep(STORE_CHECK_SECS)
             for (_, id), run in list(self._runs.items()):
                 try:
-                    stored = await self._services.store.get_response(run.generation.call, id)
+                    state = await self._services.store.get_state(run.generation.call, id)
                 except NotFound:
                     run.stop()
                 except Unavailable:
                     break
                 else:
-                    if stored.state is State.FINISHED:
+                    if state is State.FINISHED:
                         run.stop()

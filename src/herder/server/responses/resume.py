@@ -10,6 +10,7 @@ from herder.server.responses.history import History, is_running
 from herder.server.responses.journal import unpack
 from herder.server.services import Services
 from herder.server.visit import Visit
+from herder.store.records import State
 
 POLL_SECS = 0.5
 HEARTBEAT_ROOM = 2**20
@@ -68,7 +69,7 @@ class Follower:
             await self._send([state_event(response, count)])
 
     async def _wait_for_end(self, running: Json) -> Json:
-        reply, response = self._visit.reply, running
+        reply, call, response = self._visit.reply, self._visit.call, running
 
         def fail(error: HerderError) -> None:
             failure = {"type": "server_error", "code": error.code, "message": error.message, "param": None}
@@ -83,7 +84,8 @@ class Follower:
         reply.keep_open(self._services.settings.sse_keepalive_secs, heartbeat)
         while is_running(response):
             await asyncio.sleep(POLL_SECS)
-            response = await History(self._services, self._visit.call).response(running["id"])
+            if await self._services.store.get_state(call, running["id"]) is not State.RUNNING:
+                response = await History(self._services, call).response(running["id"])
         return response
 
     def _repeat(self, running: Json) -> None:

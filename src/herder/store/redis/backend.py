@@ -91,6 +91,10 @@ class RedisBackend:
             context=encoding.unpack_context(context),
         )
 
+    async def get_state(self, key: Key) -> State | None:
+        fields = await self._call("get_state", _key(key))
+        return State.of(fields[0]) if fields else None
+
     async def get_events(self, key: Key) -> Sequence[bytes] | None:
         pack = await self._call("get_events", _key(key))
         return None if pack is None else encoding.unpack_events(pack)

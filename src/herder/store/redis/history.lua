@@ -97,6 +97,11 @@ function operations.get_response(key)
   return fields[2] and fields
 end
 
+function operations.get_state(key)
+  local lease, parent = unpack(call('HMGET', response(key), 'lease', 'parent'))
+  return parent and {lease and lease - now}
+end
+
 function operations.get_events(key)
   local parent, events = unpack(call('HMGET', response(key), 'parent', 'events'))
   return parent and (events or '')

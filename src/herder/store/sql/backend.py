@@ -91,20 +91,30 @@ class SqlBackend:
             await _index(db, tenant, id, output)
         return bool(finished)
 
-    @_reads
-    async def get_response(self, db: Session, key: Key) -> StoredResponse | None:
-        select = f"""SELECT owner, lease_until - {{now}}, parent_id, context, input, output, body
-            FROM herder_responses WHERE {KEY}"""
+    async def _response(self, db: Session, key: Key, columns: str) -> tuple[State, Sequence[Any]] | None:
+        select = f"SELECT owner, lease_until - {{now}}, {columns} FROM herder_responses WHERE {KEY}"
         rows = await db.run(select, *names_of(key))
         if died := bool(rows) and rows[0][1] is not None and self.database.has_died(rows[0][0]):
             rows = await db.run(select, *names_of(key))  # It may have finished this one first.
         if not rows:
             return None
-        _, lease_left, parent, context, input, output, body = rows[0]
+        _, lease_left, *values = rows[0]
+        return State.ORPHANED if died and lease_left is not None else State.of(lease_left), values
+
+    @_reads
+    async def get_state(self, db: Session, key: Key) -> State | None:
+        found = await self._response(db, key, "1")
+        return found[0] if found else None
+
+    @_reads
+    async def get_response(self, db: Session, key: Key) -> StoredResponse | None:
+        if not (found := await self._response(db, key, "parent_id, context, input, output, body")):
+            return None
+        state, (parent, context, input, output, body) = found
         return StoredResponse(
             id=key.id,
             parent_id=parent and response_id(parent),
-            state=State.ORPHANED if died and lease_left is not None else State.of(lease_left),
+            state=state,
             body=body,
             input=unpack_items(input),
             output=unpack_items(output),

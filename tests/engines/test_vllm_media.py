@@ -65,24 +65,36 @@ async def test_mixed_items_arrive_in_prompt_order_and_in_the_workers_dtype(conne
     assert adapter.count("smg_mm_tensors_total", "inline") == 6
 
 
-async def test_stacked_items_are_padded_to_the_largest(connect):
+async def test_stacked_items_are_padded_to_the_most_tiles(connect):
     worker, adapter = await connect(structs.replace(VISION, dtype="uint8"))
-    wide, tall = (
+    few, many = (
         item(place, shape, place=place, flat=False, encoder_key="images")
-        for place, shape in enumerate([(1, 3, 2, 5), (1, 3, 4, 3)])
+        for place, shape in enumerate([(1, 2, 4, 5), (1, 3, 4, 5)])
     )
 
-    await adapter.send(wide, tall)
+    await adapter.send(few, many)
 
     batch = worker.calls[0].request.mm_inputs
     assert (batch.encoder_input_key, set(batch.batched_keys)) == ("images", {"images", "image_grid_thw"})
     expected = np.zeros((2, 3, 4, 5), np.uint8)
-    expected[:1, :, :2, :] = to_array(wide.encoder_input.tensor("uint8"))
-    expected[1:, :, :, :3] = to_array(tall.encoder_input.tensor("uint8"))
+    expected[:1, :2] = to_array(few.encoder_input.tensor("uint8"))
+    expected[1:] = to_array(many.encoder_input.tensor("uint8"))
     assert (tuple(batch.pixel_values.shape), batch.pixel_values.inline) == (
         expected.shape,
         expected.tobytes(),
     )
+
+
+async def test_stacked_images_of_different_sizes_are_refused(connect):
+    worker, adapter = await connect()
+    shapes = [(1, 3, 2, 5), (1, 3, 4, 3)]
+
+    with pytest.raises(BadTensor, match="one size"):
+        await adapter.send(
+            *(item(place, shape, place=place, flat=False) for place, shape in enumerate(shapes))
+        )
+
+    assert not worker.calls
 
 
 @pytest.mark.parametrize("tiles", [(1, 1), (3, 2)])

@@ -26,4 +26,6 @@ def test_no_two_settings_share_a_spelling(cls):
 
 
 def test_serve_can_tell_the_gateways_settings_from_the_engines():
-    assert not {f.name for f in fields(GatewaySettings)} & {f.name for f in fields(EngineSettings)}
+    """A name that both have must be one setting, such as a transport switch that both ends read."""
+    engine = {each.name: each for each in fields(EngineSettings)}
+    assert all(engine.get(each.name, each) is each for each in fields(GatewaySettings))

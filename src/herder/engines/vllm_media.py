@@ -79,16 +79,16 @@ def encode_batches(all_batches: Sequence[Batch], payloads: Iterable[Payload]) ->
 
 def _batch(items: Sequence[MediaItem], dtype: Dtype) -> Batch:
     first = items[0]
-    if (
-        len(
-            {
-                (each.encoder_key, each.flat, each.placeholder_token, *sorted(each.side_tensors))
-                for each in items
-            }
-        )
-        > 1
-    ):
+    kinds = {
+        (each.encoder_key, each.flat, each.placeholder_token, *sorted(each.side_tensors)) for each in items
+    }
+    if len(kinds) > 1:
         raise BadTensor(f"The request's {first.modality} items differ in their layout")
+    if len({each.encoder_input.shape[2:] for each in items}) > 1:
+        # Missing tiles can be padded, but the engine would encode a padded margin as part of the picture.
+        raise BadTensor(
+            f"This model takes a request's {first.modality}s in one tensor, so they must have one size"
+        )
     layout = pb.MultimodalInputs(
         modality=MODALITY_NUMBERS[first.modality],
         im_token_id=first.placeholder_token,

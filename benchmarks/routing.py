@@ -129,4 +129,4 @@ async def large_fleet(options: Options) -> list[Figure]:
     return rows
 
 
-CASES = {"routing": beside_smg, "routing-workloads": further_workloads, "routing-scale": large_fleet}
+CASES = {"routing-traces": beside_smg, "routing-workloads": further_workloads, "routing-scale": large_fleet}

@@ -20,6 +20,8 @@ asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
+    # Captured logs may hold lone surrogates, which xdist cannot send.
+    report.sections = [(name, text.encode(errors="replace").decode()) for name, text in report.sections]
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
         report.longrepr = f"A skip fails in CI: {report.longrepr}"

@@ -6,6 +6,7 @@ import pytest
 
 from herder.cli.main import main
 from herder.core.errors import InvalidRequest
+from herder.core.request import Tool
 from herder.formats.chat.checks import checks
 from tests.formats.chat.rig import TIDE, calling, examined
 from tests.formats.chat.test_history import agent_turns
@@ -87,3 +88,12 @@ def test_no_template_that_takes_tools_loses_a_parallel_call_or_fails_on_foreign_
             except InvalidRequest as error:
                 pytest.fail(f"{name}: {error}")
             assert all(each in text for each in ("Brest", "Cork", "of toolu_0123456789", "of call_1")), name
+
+
+def test_no_template_that_takes_tools_refuses_an_agents_turns(models):
+    history = [say("user", "Rules."), say("user", "When?"), *calling("call00001"), say("user", "Hurry.")]
+    tools = [TIDE, Tool({"name": "now", "parameters": {"type": "object"}})]
+    for name, model in models.items():
+        if model.habits.shows_tools and name not in BROKEN:
+            text = model.render(chat(*history, tools=tools)).text
+            assert all(each in text for each in ("Rules.", "When?", "Hurry.")), name

@@ -35,6 +35,15 @@ def is_constrained(constraint: Constraint | None) -> bool:
     return constraint is not None and constraint.kind != "structural_tag"
 
 
+def _filled_in(tool: Tool) -> Tool:
+    parameters = tool.parameters or {"type": "object"}
+    filled = {
+        "description": tool.definition.get("description") or "",
+        "parameters": parameters | {"properties": parameters.get("properties") or {}},
+    }
+    return Tool(tool.definition | filled)
+
+
 class ChatModel:
     end_tokens: tuple[str, ...] = ()
     """Tokens that end a turn, whatever the model's configuration says."""
@@ -123,6 +132,8 @@ class ChatModel:
             messages = system_messages.fold(messages, 0)
         elif self.folds_late_system(model):
             messages = system_messages.fold(messages, system_messages.opening_count(messages))
+        if habits.alternates:
+            messages = system_messages.alternate(messages)
         if habits.one_call_a_turn:
             messages = history.one_call_a_turn(messages)
         elif habits.shows_tools and not habits.call_text and (syntax := self.tools.syntax):
@@ -134,11 +145,7 @@ class ChatModel:
             return self.template.render(messages, tools, options)
         except InvalidRequest:
             # The APIs let a tool go without these fields, and many templates do not.
-            empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
-            whole = [
-                Tool(tool.definition | {key: empty[key] for key in empty if tool.definition.get(key) is None})
-                for tool in tools
-            ]
+            whole = list(map(_filled_in, tools))
             if whole == tools:
                 raise
             return self.template.render(messages, whole, options)

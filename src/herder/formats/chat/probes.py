@@ -56,6 +56,8 @@ class Habits:
     """What it writes from the end of the question to the tool's result, if it shows the call."""
     one_call_a_turn: bool
     needs_short_ids: bool
+    alternates: bool
+    """Whether it refuses a user's message that follows another, or a tool's result."""
     first_system: bool
     """Whether an opening system message reaches the prompt."""
     second_system: bool
@@ -138,6 +140,7 @@ def observe(template: ChatTemplate) -> Habits:
         call_text=reply if shows_call else None,
         one_call_a_turn=one_call_a_turn,
         needs_short_ids=needs_short_ids,
+        alternates=bool(prober.render(QUESTION)) and not prober.render(QUESTION, FOLLOW_UP),
         first_system=first_system,
         second_system=prober.shows(SYSTEM, _NOTE, QUESTION),
         late_system=next((fate for fate in fates if fate != "keeps"), "keeps"),

@@ -46,6 +46,17 @@ def fold(messages: list[Message], start: int) -> list[Message]:
     return [*folded, Message("user", waiting)] if waiting else folded
 
 
+def alternate(messages: list[Message]) -> list[Message]:
+    """Joins each user's message to the user's message or tool's result right before it."""
+    turns: list[Message] = []
+    for message in messages:
+        if message.role == "user" and turns and turns[-1].role in _HOSTS:
+            turns[-1] = replace(turns[-1], parts=_joined(turns[-1].parts, message.parts))
+        else:
+            turns.append(message)
+    return turns
+
+
 def _joined(first: list[Part], second: list[Part]) -> list[Part]:
     if first and second and isinstance(first[-1], Text) and isinstance(second[0], Text):
         return [*first[:-1], Text(f"{first[-1].text}\n\n{second[0].text}"), *second[1:]]

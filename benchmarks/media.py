@@ -42,6 +42,7 @@ STREAMS = 8
 CALM_SECONDS = 3
 DISTURBING_IMAGES = 30
 LIMIT_SECONDS = 120
+OTHER_MODEL = "other"
 
 SPECIAL_TOKENS = {
     "vision_start_token_id": "<|vision_start|>",
@@ -123,9 +124,9 @@ class Bench:
             raise Invalid(f"{target.name} did not send the pixels by the path {self._path}")
         return 1000 * spent / len(bodies)
 
-    async def gap_during(self, work: Awaitable[object]) -> float:
+    async def gap_during(self, work: Awaitable[object], model: str) -> float:
         """The 99th percentile of the milliseconds between the tokens of steady streams."""
-        steady = {"model": MODEL, "prompt": "Go on", "max_tokens": 8000, "stream": True, "ignore_eos": True}
+        steady = {"model": model, "prompt": "Go on", "max_tokens": 8000, "stream": True, "ignore_eos": True}
         async with AsyncExitStack() as stack:
             streams = [
                 await stack.enter_async_context(
@@ -163,14 +164,20 @@ async def _benches(
     options: Options, dtype: str, path: str, model: EngineModel
 ) -> AsyncIterator[dict[str, Bench]]:
     async with AsyncExitStack() as stack:
-        _write_checkpoint(folder := Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        flags = ["--vision", "--encoder-dtype", dtype, "--tokenizer-path", str(folder), "--no-kv-events"]
-        fleet = await stack.enter_async_context(workers(*flags, *engine_flags(model)))
+        urls = []
+        for name in MODEL, OTHER_MODEL:
+            _write_checkpoint(folder := Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            flags = ["--vision", "--encoder-dtype", dtype, "--tokenizer-path", str(folder), "--no-kv-events"]
+            fleet = await stack.enter_async_context(workers(*flags, "--model", name, *engine_flags(model)))
+            urls += fleet.urls
         timeout = aiohttp.ClientTimeout(total=LIMIT_SECONDS)
         session = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
         yield {
             name: Bench(
-                await stack.enter_async_context(gateway(name, fleet.urls, *FLAGS[path])), path, dtype, session
+                await stack.enter_async_context(gateway(name, urls, *FLAGS[path])),
+                path,
+                dtype,
+                session,
             )
             for name in options.gateways
         }
@@ -198,19 +205,28 @@ async def image_cpu(options: Options) -> list[Figure]:
 
 
 async def image_gaps(options: Options) -> list[Figure]:
-    """How much the gaps in 8 streams grow while new 1080p JPEGs go to their worker, one after another."""
-    requests, figures = _requests(), []
+    """How much the gaps in 8 streams grow while new 1080p JPEGs arrive, one after another.
+
+    A worker in Python stalls its own streams while it parses an inline tensor, behind any gateway, so that
+    row has no target.
+    """
+    requests, calm = _requests(), Figure("p99 gap without images, 15 ms steps", "ms")
+    figures = [calm]
     for path in FLAGS:
-        calm = Figure("p99 gap without images, 15 ms steps", "ms")
-        growth = Figure(f"Its growth, uint8, {path}", "ms", max_value=10)
+        growths = {
+            OTHER_MODEL: Figure(f"Growth, {path}, on another worker", "ms", max_value=10),
+            MODEL: Figure(f"Growth, {path}, on their worker", "ms", max_value=10 if path == "shm" else None),
+        }
         async with _benches(options, "uint8", path, PACED) as benches:
             for bench in benches.values():
                 await bench.send(list(islice(requests, WARM_UP)))
             for _, name in options.turns():
-                bench, bodies = benches[name], list(islice(requests, DISTURBING_IMAGES))
-                calm.add(name, usual := await bench.gap_during(asyncio.sleep(CALM_SECONDS)))
-                growth.add(name, await bench.gap_during(bench.send(bodies)) - usual)
-        figures += [calm, growth]
+                bench = benches[name]
+                calm.add(name, usual := await bench.gap_during(asyncio.sleep(CALM_SECONDS), MODEL))
+                for model, growth in growths.items():
+                    sending = bench.send(list(islice(requests, DISTURBING_IMAGES)))
+                    growth.add(name, await bench.gap_during(sending, model) - usual)
+        figures += growths.values()
     return figures
 
 

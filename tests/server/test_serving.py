@@ -274,7 +274,9 @@ async def test_metrics_count_requests_and_tokens(rig, protocol):
 
 
 async def test_a_malformed_call_in_the_history_is_repaired_and_counted(rig):  # Field case 6
-    template = "{% for m in messages %}{% for c in m.tool_calls or [] %}{{ c.function.arguments | tojson }}{% endfor %}"
+    template = (
+        "{% for m in messages %}{% for c in m.tool_calls or [] %}{{ c.function.arguments }}{% endfor %}"
+    )
     worker = await rig.worker(chat_template=template + "{{ m.content or '' }}{% endfor %}")
     client = await rig.gateway(worker)
     call = {"id": "1", "type": "function", "function": {"name": "read", "arguments": '{"path": "sr'}}

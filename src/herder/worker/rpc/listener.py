@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import grpc
 
 from herder.core.errors import SetupError
+from herder.wire.herder_service import MAX_MESSAGE_BYTES
 
-MAX_MESSAGE_BYTES = 256 * 2**20
 OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

@@ -102,6 +102,17 @@ def test_a_cut_off_clip_is_refused(format, muxing):
         read(data[: len(data) // 2])
 
 
+def test_a_cut_off_gif_or_flv_is_refused():
+    frames = [numbered(number) for number in range(40)]
+    gif = saved(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=100)
+    flv = clip(range(0, 20_000, 100), "flv")
+    assert [len(read(data).clip.times) for data in (gif, gif[:-1], gif + b"tag", flv)] == [40, 40, 40, 200]
+    for data in (gif, flv):
+        for kept in (0.9, 0.71, 0.5):
+            with pytest.raises(BadMedia, match="cut off"):
+                read(data[: int(len(data) * kept)])
+
+
 def encoded_with(parameters):
     return read(clip([0, 100], setup=lambda stream: stream.options.update({"x264-params": parameters})))
 

@@ -148,6 +148,19 @@ async def test_a_file_that_was_stored_compressed_is_unpacked(origin, fetcher):
     assert await fetcher()(origin.url("/a b", gzipped(b"file"))) == b"file"
 
 
+async def test_a_compressed_file_is_read_to_its_end(origin, fetcher):
+    def stored(body):
+        async def reply(request):
+            return web.Response(body=body, headers={"content-encoding": "gzip"})
+
+        return reply
+
+    joined = gzip.compress(b"one ") + gzip.compress(b"two")
+    assert await fetcher()(origin.url("/a", stored(joined))) == b"one two"
+    with pytest.raises(BadMedia, match="cut off"):
+        await fetcher()(origin.url("/b", stored(joined[:-10])))
+
+
 async def test_a_silent_server_runs_out_of_time(origin, fetcher):
     origin.open.clear()
     with pytest.raises(BadMedia, match="--mm-fetch-timeout-secs"):

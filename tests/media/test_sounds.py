@@ -45,11 +45,30 @@ def test_a_wav_of_unstated_length_is_read_whole():
     assert len(decode(data[:at] + b"\xff\xff\xff\xff" + data[at + 4 :])) == 16_000
 
 
-@pytest.mark.parametrize(("format", "codec"), [("wav", "pcm_s16le"), ("flac", "flac"), ("webm", "libopus")])
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [
+        ("wav", "pcm_s16le"),
+        ("aiff", "pcm_s16be"),
+        ("caf", "pcm_s16le"),
+        ("flac", "flac"),
+        ("mp3", "libmp3lame"),
+        ("ogg", "libopus"),
+        ("webm", "libopus"),
+    ],
+)
 def test_a_cut_off_sound_is_refused(format, codec):
-    data = tone(4, format, codec, 48000)
-    with pytest.raises(BadMedia, match="cut off"):
-        decode(data[: len(data) // 2])
+    data = tone(2, format, codec, 48000)
+    assert len(decode(data)) == pytest.approx(32_000, rel=0.01)
+    for kept in (0.9, 0.5, 0.001):
+        with pytest.raises(BadMedia, match="cut off"):
+            decode(data[: int(len(data) * kept)])
+
+
+def test_a_browsers_recording_states_no_length():
+    data = tone(1, "webm", "libopus", 48000)
+    at = data.index(b"\x18\x53\x80\x67") + 4
+    assert len(decode(data[:at] + b"\x01" + b"\xff" * 7 + data[at + 8 :])) == pytest.approx(16_000, rel=0.01)
 
 
 @pytest.mark.parametrize("data", [b"not a sound", clip([0, 100]), tone(0.1)[:78]], ids=range(3))

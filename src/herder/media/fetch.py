@@ -1,7 +1,9 @@
 """Downloads what a request names, through the outbound guard."""
 
 import asyncio
+import gzip
 import importlib
+import io
 import zlib
 from functools import partial
 from typing import TYPE_CHECKING
@@ -70,7 +72,7 @@ class Fetcher:
             raise BadMedia(f"its URL is refused, since {error} (--mm-allow-private-media-hosts)") from None
         except (httpx2.InvalidURL, ValueError):
             raise BadMedia("its URL, or one that it redirects to, is malformed") from None
-        except (httpx2.HTTPError, OSError, zlib.error) as error:
+        except (httpx2.HTTPError, OSError, EOFError, zlib.error) as error:
             raise BadMedia(f"its download failed: {_cause(error)}") from None
         raise BadMedia(f"its URL redirects more than {MAX_REDIRECTS} times")
 
@@ -115,7 +117,10 @@ async def _read(reply: "httpx2.Response", modality: str, limit: int) -> bytes:
 
 def _join(pieces: list[bytes], compressed: bool, limit: int) -> bytes:
     data = b"".join(pieces)
-    return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(data, limit + 1) if compressed else data
+    if not compressed:
+        return data
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        return file.read(limit + 1)
 
 
 def _cause(error: Exception) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
+from herder.media.decoding.lengths import is_cut_off
 from herder.media.errors import BadMedia
 
 DEMUXERS = "mov,matroska,avi,mpegts,mpeg,flv,ogg,gif,wav,mp3,aac,flac,aiff,caf,amr"
@@ -19,6 +20,8 @@ _LENGTH_SLACK_SECS = 0.5
 
 @contextmanager
 def opened(data: bytes, what: str, max_pixels: int) -> Iterator[InputContainer]:
+    if is_cut_off(data):
+        raise BadMedia("the file is cut off")
     limits = {"format_whitelist": DEMUXERS, "protocol_whitelist": "none", "max_pixels": str(max_pixels)}
     try:
         container = av.open(io.BytesIO(data), "r", options=limits, metadata_errors="ignore")
@@ -41,7 +44,7 @@ def packets(container: InputContainer, stream: Any, max_secs: float) -> Iterator
     for packet in container.demux():
         if not packet.size:
             continue
-        if packet.is_corrupt and kind == "mov":
+        if packet.is_corrupt and kind in ("mov", "flv"):
             raise BadMedia("the file is cut off")
         if (start := packet.dts if packet.pts is None else packet.pts) is not None:
             end = max(end, float((start + (packet.duration or 0)) * packet.time_base))

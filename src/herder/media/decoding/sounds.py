@@ -12,15 +12,9 @@ from herder.media.decoding.containers import check_duration, opened, packets
 from herder.media.errors import BadMedia
 from herder.settings.media import MediaSettings
 
-_UNSTATED_SIZE = 0x7F000000
-"""A WAV file that was written to a pipe claims more than this."""
-_SLACK = 1024
-
 
 def decode_sound(data: bytes, rate: int, limits: MediaSettings) -> NDArray[np.float32]:
     most_bytes, pieces, count = limits.mm_audio_max_decoded_bytes, [], 0
-    if data.startswith(b"RIFF") and len(data) + _SLACK < int.from_bytes(data[4:8], "little") < _UNSTATED_SIZE:
-        raise BadMedia("the file is cut off")
     with opened(data, "a sound", limits.mm_max_pixels) as container:
         if not container.streams.audio or container.streams.audio[0].codec_context is None:
             raise BadMedia("the file has no sound that can be decoded")

@@ -124,3 +124,18 @@ def test_any_json_is_usable_or_a_bad_request(overrides):
     assert options.min_pixels <= options.max_pixels
     assert options.min_frames <= options.max_frames
     assert b"null" not in options.key
+
+
+def test_a_bound_on_frames_is_never_dropped():
+    assert QWEN.options("video", {"num_frames": 20}, {"max_frames": 4}).num_frames == 4
+    assert QWEN.options("video", {"num_frames": 2}, {"min_frames": 8}).num_frames == 8
+    assert QWEN.options("video", {"max_frames": 4}, {"num_frames": 20}).num_frames == 20
+    with pytest.raises(InvalidRequest, match="max_frames"):
+        QWEN.options("video", {"num_frames": 20, "max_frames": 4})
+
+
+@pytest.mark.parametrize("modality", ["image", "video"])
+def test_asking_for_sampling_changes_nothing(modality):
+    assert QWEN.options(modality, {"fps": 1, "do_sample_frames": True}) == QWEN.options(modality, {"fps": 1})
+    with pytest.raises(InvalidRequest, match="do_sample_frames"):
+        QWEN.options(modality, {"do_sample_frames": False})

@@ -110,8 +110,6 @@ class Family:
     """The special tokens that a user's text must never turn into."""
     defaults: Mapping[Modality, Options]
     """The checkpoint's settings. A request may override those that are not None."""
-    item_limits: Mapping[Modality, int] = {"image": 256, "video": 16, "audio": 32}
-    """For one request."""
     sample_rate = 16_000
 
     @property

@@ -1,5 +1,6 @@
 """Preprocessing settings, and the overrides that a request may bring."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -75,6 +76,8 @@ def _entries(
 ) -> Iterator[tuple[str, object]]:
     """With `size` and the modality's own section unfolded, the more specific coming later."""
     given = {name: value for name, value in layer.items() if value is not None}
+    if given.get("do_sample_frames") is True:
+        del given["do_sample_frames"]  # Frames are always sampled.
     if "size" in given:
         by_area = {"shortest_edge": "min_pixels", "longest_edge": "max_pixels"} if options.max_pixels else {}
         for name, value in _object("size", given.pop("size")).items():
@@ -121,6 +124,10 @@ def _reconciled(options: Options, changes: dict[str, Any]) -> dict[str, Any]:
         if low in changes and high in changes:
             raise invalid_option(low, f"it is above `{high}`")
         changes[low] = changes[high] = least if low in changes else most
+    if count := changes.get("num_frames", options.num_frames):
+        bounded = min(max(count, changes.get("min_frames", count)), changes.get("max_frames", math.inf))
+        if changes.setdefault("num_frames", bounded) != bounded:
+            raise invalid_option("num_frames", "it is not between `min_frames` and `max_frames`")
     return changes
 
 

@@ -13,39 +13,51 @@ from herder.media.families.merged_patches import Patcher, pixel_bounds
 from herder.media.families.options import Options
 from herder.media.families.sampling import MAX_CLIP_PIXELS, frames_at_rate, require_frames, sampling_at
 from herder.media.families.tensors import side_tensor
-from herder.media.families.vision import CLIP
+from herder.media.families.vision import CLIP, Colour
 
 START, END = "<|vision_start|>", "<|vision_end|>"
 IMAGE, VIDEO = "<|image_pad|>", "<|video_pad|>"
 
 
-def frame_settings(config: Config) -> dict[str, float]:
+def _frame_settings(config: Config) -> dict[str, float]:
     usual = {"fps": 2.0, "num_frames": 0, "min_frames": 4, "max_frames": 768}
     return {name: config.get(name, value) for name, value in usual.items()}
 
 
-class Qwen2VL(Family):
-    """A video's pixel bounds are for each frame."""
+class QwenVL(Family):
+    """The generations differ in their video alone."""
 
-    name = "Qwen2-VL"
     reserved = (START, END, IMAGE, VIDEO, "<|vision_pad|>")
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, video_look: tuple[Colour, Colour], video_patch: int, video_anchor: str
+    ) -> None:
         self._images = Patcher(checkpoint.image, CLIP, patch=14)
-        self._videos = Patcher(checkpoint.video, CLIP, patch=14)
+        self._videos = Patcher(checkpoint.video, video_look, video_patch)
         self.anchors = {
             "image": Anchor(IMAGE, IMAGE, START + IMAGE + END),
-            "video": Anchor(VIDEO, VIDEO, START + VIDEO + END),
+            "video": Anchor(video_anchor, VIDEO, START + VIDEO + END),
         }
+        token = (2 * video_patch) ** 2
         self.defaults = {
             "image": self._images.look.defaults(**pixel_bounds(checkpoint.image, 4 * 28**2, 1280 * 28**2)),
             "video": self._videos.look.defaults(
-                **pixel_bounds(checkpoint.video, 128 * 28**2, 768 * 28**2), **frame_settings(checkpoint.video)
+                **pixel_bounds(checkpoint.video, 128 * token, 768 * token),
+                **_frame_settings(checkpoint.video),
             ),
         }
 
     def image(self, image: Image, options: Options) -> Features:
         return self._images.image(image, self._images.fit(image.size, options), options, IMAGE)
+
+
+class Qwen2VL(QwenVL):
+    """A video's pixel bounds are for each frame."""
+
+    name = "Qwen2-VL"
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint, CLIP, video_patch=14, video_anchor=VIDEO)
 
     def sample(self, clip: Clip, options: Options) -> Sampling:
         require_frames(clip)

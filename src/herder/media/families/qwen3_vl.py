@@ -5,39 +5,22 @@ from collections.abc import Iterable
 import numpy as np
 from PIL.Image import Image
 
-from herder.media.families.base import Anchor, Clip, Expansion, Family, Features, Sampling
+from herder.media.families.base import Clip, Expansion, Features, Sampling
 from herder.media.families.checkpoint import Checkpoint
-from herder.media.families.merged_patches import Patcher, pixel_bounds
 from herder.media.families.options import Options
 from herder.media.families.pixels import round_up
-from herder.media.families.qwen2_vl import END, IMAGE, START, VIDEO, Qwen2VL, frame_settings
+from herder.media.families.qwen2_vl import END, START, VIDEO, QwenVL
 from herder.media.families.sampling import frames_at_rate, require_frames, sampling_at
-from herder.media.families.vision import CLIP, HALF
+from herder.media.families.vision import HALF
 
 
-class Qwen3VL(Family):
+class Qwen3VL(QwenVL):
     """A video's pixel bounds are for all its frames together."""
 
     name = "Qwen3-VL"
-    reserved = Qwen2VL.reserved
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        # Its images go through Qwen2-VL's processor, whose defaults hold where the checkpoint is silent.
-        self._images = Patcher(checkpoint.image, CLIP, patch=14)
-        self._videos = Patcher(checkpoint.video, HALF, patch=16)
-        self.anchors = {
-            "image": Anchor(IMAGE, IMAGE, START + IMAGE + END),
-            "video": Anchor(START + VIDEO + END, VIDEO, START + VIDEO + END),
-        }
-        self.defaults = {
-            "image": self._images.look.defaults(**pixel_bounds(checkpoint.image, 4 * 28**2, 1280 * 28**2)),
-            "video": self._videos.look.defaults(
-                **pixel_bounds(checkpoint.video, 128 * 32**2, 768 * 32**2), **frame_settings(checkpoint.video)
-            ),
-        }
-
-    def image(self, image: Image, options: Options) -> Features:
-        return self._images.image(image, self._images.fit(image.size, options), options, IMAGE)
+        super().__init__(checkpoint, HALF, video_patch=16, video_anchor=START + VIDEO + END)
 
     def sample(self, clip: Clip, options: Options) -> Sampling:
         require_frames(clip)

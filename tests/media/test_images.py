@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageDraw
 
-from herder.media.decoding.images import decode_image
+from herder.media.decoding.images import decode_image, is_ordinary
 from herder.media.errors import BadMedia
 from tests.media.samples import BLACK, BLUE, GREEN, RED, WHITE, png, saved
 
@@ -144,3 +144,15 @@ def test_a_damaged_file_is_decoded_or_refused(data, place, noise):
     except BadMedia:
         return
     assert image.width * image.height <= 10**6
+
+
+def test_only_what_surely_ends_soon_is_ordinary():
+    picture = Image.new("RGB", (64, 64))
+    progressive = saved(picture, "JPEG", progressive=True)
+    last_scan = progressive[progressive.rindex(b"\xff\xda") : -2]
+    usual = [saved(picture, format) for format in ("JPEG", "PNG", "WEBP", "GIF", "BMP")]
+    assert all(map(is_ordinary, [*usual, progressive, b"no image"]))
+    assert not is_ordinary(progressive[:-2] + last_scan * 100 + progressive[-2:])
+    assert not is_ordinary(usual[0] + bytes(2**23))
+    assert not is_ordinary(saved(Image.new("1", (5000, 4000))))
+    assert not any(is_ordinary(saved(picture, format)) for format in ("AVIF", "TIFF"))

@@ -148,6 +148,28 @@ async def test_a_clip_past_a_limit_is_refused(serve, name, limit):
 
 
 @pytest.mark.slow
+async def test_an_image_that_might_take_long_is_decoded_where_it_can_be_stopped(serve):
+    tiff = part(saved(Image.new("RGB", (2000, 2000), BLUE), "TIFF", compression="tiff_lzw"))
+    worker, client = await serve(mm_image_process_timeout_secs=0.001)
+    assert "--mm-image-process-timeout-secs" in refusal(await ask(client, tiff))
+    assert (await ask(client, part(png()))).status == 200
+    worker, client = await serve()
+    await ask(client, tiff, part(png()))
+    assert colours(worker.calls[0]) == [BLUE, GREEN]
+    sliver = part(saved(Image.new("RGB", (900, 1)), "TIFF"))
+    assert refusal(await ask(client, sliver)).startswith("Image 1 cannot be used: A 900x1 picture")
+
+
+async def test_a_requests_items_together_are_bounded(serve):
+    worker, client = await serve(mm_per_request_max_decoded_bytes=500_000)
+    images = [part(png((shade, 0, 0), (256, 256))) for shade in range(50)]
+    assert "--mm-per-request-max-decoded-bytes" in refusal(await ask(client, *images))
+    assert await client.metric("herder_media_items_total") < 10
+    assert not worker.calls
+    assert (await ask(client, *images[:2])).status == 200
+
+
+@pytest.mark.slow
 async def test_a_sound_is_counted_by_its_length(serve, tmp_path):
     _, client = await serve(write_qwen_audio(tmp_path))
 
@@ -200,6 +222,15 @@ async def test_a_typed_placeholder_stays_text(serve, images):
         call.prompts[0].count(worker.tokenizer.encode(token)[0]) for token in (START, IMAGE, END, VIDEO)
     ]
     assert counts == [images, images, images, 0]
+
+
+@pytest.mark.parametrize("token", [IMAGE, VIDEO, START])
+async def test_a_placeholder_typed_across_parts_stays_text(serve, token):
+    worker, client = await serve()
+    assert (await ask(client, part(png()), "a" + token[:3], token[3:6], "", token[6:])).status == 200
+    (call,) = worker.calls
+    assert f"{SHOT}a{token}" in call.prompt
+    assert call.prompts[0].count(worker.tokenizer.encode(token)[0]) == SHOT.count(token)
 
 
 async def test_a_bad_item_is_named_and_nothing_is_dispatched(serve, origin):

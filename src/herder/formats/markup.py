@@ -1,7 +1,7 @@
 """The tokens that mark media in a prompt, and how a caller's text is kept from turning into them."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from herder.core.media import Modality
 from herder.core.prompt import TokenIds
-from herder.core.request import MediaRef, Message, Part, Request, Tool, ToolCall
+from herder.core.request import MediaRef, Message, Part, Request, Text, Tool, ToolCall
 from herder.formats.templating.messages import Anchored, parse_arguments
 from herder.formats.tokenizing.segments import token_pattern
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
@@ -36,6 +36,7 @@ class Markup:
         tokens |= {mark.anchor for mark in marks.values() if not any(each in mark.anchor for each in tokens)}
         self.reserved = frozenset(tokens)
         self._pattern = token_pattern(tokens)
+        self._longest = max(map(len, tokens), default=1)
         # Digits pass through every filter of a template unchanged.
         self._cut = f"{secrets.randbelow(10**30):030d}"
 
@@ -73,9 +74,24 @@ class Markup:
         )
 
     def _message(self, message: Message) -> Message:
-        parts = [self._part(part) for part in message.parts]
+        parts = list(self._kept_apart(map(self._part, message.parts)))
         name, call_id = self._within(message.name), self._within(message.tool_call_id)
         return replace(message, role=self.cut(message.role), parts=parts, name=name, tool_call_id=call_id)
+
+    def _kept_apart(self, parts: Iterable[Part]) -> Iterator[Part]:
+        """A template may trim neighbouring texts and join them, which could spell a token."""
+        before = ""
+        for part in parts:
+            if isinstance(part, Text):
+                text = part.text.strip()
+                if before and self._pattern.search(before + text[: self._longest]):
+                    start = part.text.index(text)
+                    part = replace(part, text=part.text[:start] + self._cut + part.text[start:])
+                    before = ""
+                before = (before + text[-self._longest :])[-self._longest :]
+            elif isinstance(part, MediaRef):
+                before = ""
+            yield part
 
     def _part(self, part: Part) -> Part:
         if isinstance(part, MediaRef):

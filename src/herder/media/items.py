@@ -34,6 +34,7 @@ class Prepared(NamedTuple):
     item: MediaItem
     """As if it opened the prompt."""
     layout: Layout
+    nbytes: int
 
     def at(self, offset: int) -> MediaItem:
         ranges = tuple(Span(offset + run.offset, run.length) for run in self.item.ranges)
@@ -86,20 +87,24 @@ class Items:
         limits, modality = self._limits, recipe.modality
         arguments = file.data, cast(Family, model.family), recipe, limits
         keep = partial(self._keep, key, model, recipe)
-        if modality == "image":
-            prepared: Prepared = await in_thread(lambda: keep(preprocess.of_image(*arguments)))
-        else:
+
+        def of_ordinary_image() -> Prepared | None:
+            made = preprocess.of_ordinary_image(*arguments)
+            return keep(made) if made else None
+
+        prepared = await in_thread(of_ordinary_image) if modality == "image" else None
+        if prepared is None:
             work, seconds = {
+                "image": (preprocess.of_image, limits.mm_image_process_timeout_secs),
                 "video": (preprocess.of_video, limits.mm_video_process_timeout_secs),
                 "audio": (preprocess.of_audio, limits.mm_audio_process_timeout_secs),
             }[modality]
             try:
-                prepared = await in_thread(
-                    keep, await self._processes.run(partial(work, *arguments), seconds)
-                )
+                made = await self._processes.run(partial(work, *arguments), seconds)
             except Overrun:
                 flag = f"--mm-{modality}-process-timeout-secs"
                 raise BadMedia(f"decoding it took over {seconds:g} s ({flag})") from None
+            prepared = await in_thread(keep, made)
         self._counted.add((modality, "decoded"))
         return prepared
 
@@ -122,6 +127,6 @@ class Items:
             span=Span(0, len(layout.body)),
             ranges=layout.runs,
         )
-        prepared = Prepared(item, layout)
-        self._cache.add_item(key, prepared, features.nbytes + len(layout.body) * layout.body.itemsize)
+        prepared = Prepared(item, layout, features.nbytes + len(layout.body) * layout.body.itemsize)
+        self._cache.add_item(key, prepared, prepared.nbytes)
         return prepared

@@ -28,6 +28,15 @@ def of_image(data: bytes, family: Family, recipe: Recipe, limits: MediaSettings)
     return Preprocessed(family.image(image, recipe.options), *size)
 
 
+def of_ordinary_image(
+    data: bytes, family: Family, recipe: Recipe, limits: MediaSettings
+) -> Preprocessed | None:
+    """None if it might take long."""
+    from herder.media.decoding.images import is_ordinary
+
+    return of_image(data, family, recipe, limits) if is_ordinary(data) else None
+
+
 def of_video(data: bytes, family: Family, recipe: Recipe, limits: MediaSettings) -> Preprocessed:
     from herder.media.decoding.clips import ClipReader
 

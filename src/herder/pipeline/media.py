@@ -63,14 +63,14 @@ class MediaStep:
         if self._by_worker(request, refs, model, pool):
             return [await self._with_links(request, refs, format, model, pool)]
         recipes, draft = self._recipes(request, refs, model), await self._draft(request, refs, format, model)
-        tokens = 0
+        tokens = nbytes = 0
 
         async def prepare(number: int) -> Prepared:
-            nonlocal tokens
+            nonlocal tokens, nbytes
             prepared = await self._items.prepare(refs[number], model, recipes[number])
             size = prepared.layout.embeddings
             _insist(pool, lambda info: checks.budget_objection(size, info.capabilities.media))
-            # The context bounds the pixels that one request can hold.
+            checks.check_bytes(nbytes := nbytes + prepared.nbytes, self._settings)
             tokens += len(prepared.layout.body)
             _insist(pool, lambda info: too_long(tokens, 0, context_length(info, format), "messages"))
             return prepared

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from herder.core.errors import HerderError, InvalidRequest, Unsupported
 from herder.core.media import MediaSupport, Modality
 from herder.core.prompt import Prompt
+from herder.media.errors import BadMedia
 from herder.settings.media import MediaSettings
 
 
@@ -19,6 +20,12 @@ def check_counts(modalities: Iterable[Modality], settings: MediaSettings) -> Non
         if count > limits[modality]:
             limit = f"the limit is {limits[modality]} (--mm-per-request-{modality}-limit)"
             raise InvalidRequest(f"The request has {count} {modality} items; {limit}.", param="messages")
+
+
+def check_bytes(nbytes: int, settings: MediaSettings) -> None:
+    if nbytes > (most := settings.mm_per_request_max_decoded_bytes):
+        flag = "--mm-per-request-max-decoded-bytes"
+        raise BadMedia(f"with it, the request's items take over {most:,} bytes ({flag})")
 
 
 def count_objection(modalities: Iterable[Modality], support: MediaSupport) -> HerderError | None:

@@ -66,6 +66,12 @@ class MediaSettings:
     mm_audio_max_decoded_bytes: int = setting(
         256 * _MIB, "Bytes of one sound's samples.", minimum=1, variables=("SMG_AUDIO_MAX_DECODED_BYTES",)
     )
+    mm_per_request_max_decoded_bytes: int = setting(
+        1024 * _MIB, "Bytes of one request's preprocessed items together.", minimum=1
+    )
+    mm_image_process_timeout_secs: float = setting(
+        30, "Time to decode one large or unusual image.", minimum=0.001
+    )
     mm_video_process_timeout_secs: float = setting(
         30, "Time to decode one clip.", minimum=0.001, variables=("SMG_VIDEO_PROCESS_TIMEOUT_SECS",)
     )

@@ -22,6 +22,23 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _PNG_DEPTH_AT = 24
+_ORDINARY_BYTES, _ORDINARY_PIXELS, _ORDINARY_SCANS = 8 * 2**20, 2**24, 32
+_ORDINARY_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+_JPEG_SCAN = b"\xff\xda"
+
+
+def is_ordinary(data: bytes) -> bool:
+    """Whether the header shows that decoding ends soon, so that it need not run where it can be stopped."""
+    if len(data) > _ORDINARY_BYTES:
+        return False
+    try:
+        image = Image.open(io.BytesIO(data), formats=_ORDINARY_FORMATS)
+    except Exception:  # What is no image at all is refused as quickly.
+        return not (data.startswith((b"II", b"MM")) or data.startswith(b"ftyp", 4))
+    # A scan of a few bytes costs a pass over the whole picture.
+    if image.info.get("progressive") and data.count(_JPEG_SCAN) > _ORDINARY_SCANS:
+        return False
+    return image.width * image.height <= _ORDINARY_PIXELS
 
 
 def decode_image(data: bytes, max_pixels: int, background: Colour) -> Image.Image:

@@ -1,6 +1,7 @@
 import asyncio
 import importlib.util
 import os
+import signal
 import uuid
 from pathlib import Path
 
@@ -14,6 +15,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("tests.interop.scenarios")
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
 

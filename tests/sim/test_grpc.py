@@ -2,7 +2,7 @@ import asyncio
 import hashlib
 import io
 import zipfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import grpc
 import pytest
@@ -116,6 +116,10 @@ async def test_a_stream_breaks_after_three_tokens_once(pair, order, code):
     assert [len((await stream.read()).chunk.token_ids) for _ in range(3)] == [1, 1, 1]
     hold.release()
     assert (await stream.code(), len(worker.calls[0].sent)) == (code, 3)
+    # The client may not have seen yet that its connection is gone.
+    with suppress(grpc.aio.AioRpcError):
+        await stub.HealthCheck(pb.HealthCheckRequest(), wait_for_ready=True)
+    await stub.HealthCheck(pb.HealthCheckRequest(), wait_for_ready=True)
     assert (await read(generate(stub)))[0][-1].finish_reason == "stop"
     assert [call.outcome for call in worker.calls] == ["failed", "ended"]
 

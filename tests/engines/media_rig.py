@@ -12,8 +12,9 @@ from herder.core.media import MediaItem, Span, Tensor
 from herder.core.metrics import Metrics
 from herder.core.prompt import pack_ids
 from herder.core.request import Sampling
+from herder.engines.base import Target
+from herder.engines.grpc.vllm.engine import VllmGrpc
 from herder.engines.urls import parse_worker_url
-from herder.engines.vllm_grpc import VllmGrpc
 from herder.net.endpoint import Endpoint
 from herder.net.grpc import GrpcChannel
 from herder.settings.transport import SenderSettings
@@ -115,7 +116,7 @@ class Adapter:
 async def adapter_for(url, mode=None, folder=SHM_FOLDER, **settings):
     metrics, address = Metrics(), parse_worker_url(url)
     sender = TensorSender(SenderSettings(multimodal_tensor_transport=mode, **settings), metrics, folder)
-    engine = VllmGrpc(GrpcChannel(Endpoint(address.host, address.port, None)), sender)
+    engine = VllmGrpc(GrpcChannel(Endpoint(address.host, address.port, None)), Target(url=address), sender)
     await sender.start()
     try:
         adapter = Adapter(engine, metrics)

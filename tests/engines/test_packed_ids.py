@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from smg_grpc_proto.generated.vllm_engine_pb2 import GenerateRequest
 
 from herder.core.prompt import pack_ids
-from herder.engines.packed_ids import add_ids
+from herder.engines.grpc.packed_ids import add_ids
 
 
 @given(st.lists(st.integers(0, 2**28 - 1), min_size=1))

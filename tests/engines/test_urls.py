@@ -30,7 +30,7 @@ def test_spellings(typed, meant):
         "h:x",
         "grpc://h:1/a",
         "http://a b",
-        "http://h:1@2",
+        "ipc://relative/path",
         "http://h?a",
         "http://a..b",
         "http://[::1",

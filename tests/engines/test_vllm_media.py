@@ -8,7 +8,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.errors import Fault, WorkerError
 from herder.core.media import MediaLink, MediaSupport
-from herder.engines.vllm_media import media_support
+from herder.engines.grpc.vllm.media import media_support
 from herder.sim.spec import VISION
 from herder.wire import herder_service
 from herder.wire.tensors import BadTensor, to_array

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from herder.core.cache_events import BlocksStored
-from herder.engines.kv_events import read_cache_batch
+from herder.engines.grpc.kv_events import read_cache_batch
 from herder.formats.load import load_format
 from herder.settings.gateway import ModelSettings
 from tests.interop.scenarios import SCENARIOS

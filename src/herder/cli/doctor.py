@@ -70,16 +70,15 @@ def _load(place: str, settings: DoctorSettings) -> "ChatModel":
 
 async def _files_behind(url: str, api_key: str | None) -> "ModelFiles":
     """A worker's own files, or else those of the model that it names."""
-    from herder.engines.base import TokenEngine
+    from herder.engines.base import Target, TokenEngine
     from herder.engines.connector import Connector
     from herder.engines.urls import parse_worker_url
     from herder.formats.files import read_bundle, read_location
 
     try:
         async with asyncio.timeout(ANSWER_SECS):
-            engine, info = await Connector(GatewaySettings()).detect(
-                parse_worker_url(url), None, None, api_key
-            )
+            target = Target(url=parse_worker_url(url), api_key=api_key)
+            engine, info = await Connector(GatewaySettings()).detect(target)
             try:
                 if isinstance(engine, TokenEngine):
                     with suppress(WorkerError):

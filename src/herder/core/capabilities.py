@@ -1,22 +1,50 @@
 """What a worker is and can do. Code outside `engines` asks these, never an engine's name."""
 
+from typing import Literal
+
 from msgspec import Struct, field
 
-from herder.core.media import MediaSupport
+from herder.core.handoff import HandoffSupport, KvFacts
+from herder.core.media import MediaSupport, Modality
 from herder.core.request import ConstraintKind
+
+SamplingFeature = Literal[
+    "seed",
+    "logit_bias",
+    "logprobs",
+    "top_logprobs",
+    "min_p",
+    "min_tokens",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+    "ignore_eos",
+]
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
     takes_tokens: bool = False
     """Whether the gateway renders, tokenizes and parses for it."""
+    takes_jobs: bool = False
+    """It takes text, but can be given token ids when its partner in a handoff takes nothing else."""
     dialects: frozenset[str] = frozenset()
     """The client dialects whose bodies it takes as they are."""
     generates: bool = True
     embeds: bool = False
     constraints: frozenset[ConstraintKind] = frozenset()
     prompt_logprobs: bool = False
+    lacks: frozenset[SamplingFeature] = frozenset()
+    """What a job may not ask of it."""
     cache_events: bool = False
+    flushes: bool = True
     media: MediaSupport = MediaSupport()
+    handoff: HandoffSupport | None = None
+    encodes: frozenset[Modality] = frozenset()
+    """What it can encode for a prefill worker of its `handoff` family."""
+    takes_embeddings: bool = False
+    """Whether an encoder can stand in for its own."""
+    pins_ranks: bool = False
+    """Whether a request can name one of its data-parallel ranks."""
     hosted: bool = False
     """A provider: it takes its API's own parameters and no engine's, and its models are unrelated."""
     any_model: bool = False
@@ -38,6 +66,10 @@ class EngineInfo(Struct, frozen=True, kw_only=True):
     context_length: int | None = None
     vocab_size: int | None = None
     block_size: int | None = None
+    ranks: int = 1
+    max_running: int | None = None
+    """The most requests that one rank runs at once."""
+    kv: KvFacts = KvFacts()
     sampling_defaults: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
 

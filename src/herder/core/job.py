@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from herder.core.handoff import KvLeg, Receipt, Rendezvous
 from herder.core.media import MediaItem, MediaLink
 from herder.core.prompt import TokenIds
 from herder.core.request import Constraint, Sampling
@@ -12,13 +13,16 @@ from herder.core.request import Constraint, Sampling
 
 class Job(Struct, kw_only=True):
     id: str
-    """Unique to this attempt."""
+    """Unique to this attempt, whose legs share it."""
     ids: TokenIds
     sampling: Sampling
     """With the model's defaults filled in, and `max_tokens` always set."""
     constraint: Constraint | None = None
     media: Sequence[MediaItem] = ()
     links: Sequence[MediaLink] = ()
+    leg: KvLeg | None = None
+    embeddings: Sequence[Rendezvous] = ()
+    """If set, where an encoder has each of `media`, whose encoder inputs are then not sent."""
 
 
 class Logprob(Struct, frozen=True):
@@ -30,6 +34,7 @@ class Logprob(Struct, frozen=True):
 class JobEnd(Struct, frozen=True):
     reason: Literal["stop", "length"]
     stop_token: int | None = None
+    receipt: Receipt = Receipt()
 
 
 class TokenSink(Protocol):

@@ -1,6 +1,7 @@
 """What the fleet and the pipeline need from an engine. Every failure is a `WorkerError`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -8,14 +9,30 @@ from msgspec import Struct
 from herder.core.cache_events import CacheBatch
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
+from herder.core.handoff import Rendezvous
 from herder.core.job import Job, JobEnd, TokenSink
+from herder.core.media import MediaItem
 from herder.core.prompt import TokenIds
+from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import ReplySink
 from herder.settings.transport import TransportMode
 
 
+class Target(Struct, frozen=True, kw_only=True):
+    """What the operator has said of one worker. None leaves a value to be found out."""
+
+    url: WorkerUrl
+    mode: str | None = None
+    runtime: str | None = None
+    provider: str | None = None
+    api_key: str | None = None
+    model: str | None = None
+    bootstrap_port: int | None = None
+    handshake_address: str | None = None
+
+
 class Engine(Protocol):
-    connection_mode: str
+    connection_mode: ConnectionMode
     """For display and metric labels."""
     api_key: str | None
 
@@ -26,7 +43,8 @@ class Engine(Protocol):
     async def loads(self) -> Sequence[Load]:
         """Empty if the engine does not say."""
 
-    async def flush_cache(self) -> None: ...
+    async def flush_cache(self) -> None:
+        """The status 501 says that it cannot."""
 
     async def model_info(self) -> bytes:
         """The engine's own account of its model, as JSON."""
@@ -38,11 +56,23 @@ class Engine(Protocol):
         """Fails every call in progress. The next call connects afresh."""
 
 
-@runtime_checkable
-class TokenEngine(Engine, Protocol):
+class Generates(Protocol):
     async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
         """Returns None if the sink ended the job. Leaving early in any way aborts the work."""
 
+
+class JobEngine(Generates, Protocol):
+    def abort(self, job_id: str, call: Call) -> None:
+        """Frees what a prefill job left for a decode that will not come, if the engine lets it."""
+
+
+class Encoder(Protocol):
+    def encode(self, item: MediaItem, call: Call) -> AbstractAsyncContextManager[Rendezvous]:
+        """Entered once the worker has taken the item. Leaving, which never waits, frees what is unclaimed."""
+
+
+@runtime_checkable
+class TokenEngine(Engine, JobEngine, Protocol):
     async def embed(self, job_id: str, ids: TokenIds, call: Call) -> Sequence[float]: ...
 
     async def tokenizer_bundle(self) -> bytes:
@@ -65,9 +95,13 @@ class TensorEngine(Protocol):
     tensor_options: TensorOptions
 
 
-class HttpEngine(Engine, Protocol):
+class Posts(Protocol):
     async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
         """Returns when the reply is whole. Leaving early closes the connection, which aborts the work."""
+
+
+class HttpEngine(Engine, Posts, Protocol):
+    pass
 
 
 def with_key(headers: dict[str, str], api_key: str | None) -> dict[str, str]:

@@ -2,15 +2,17 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import WorkerError
 from herder.core.metrics import Metrics
-from herder.engines.base import Engine
+from herder.engines.base import Engine, Target
+from herder.engines.grpc.detect import adapter_for
 from herder.engines.http import OpenAiHttp
 from herder.engines.providers import PROVIDERS
 from herder.engines.urls import WorkerUrl
-from herder.engines.vllm_grpc import VllmGrpc
 from herder.net.endpoint import Endpoint
 from herder.net.grpc import GrpcChannel
 from herder.net.http1 import HttpClient
@@ -31,39 +33,34 @@ class Connector:
         if settings.ca_cert_paths or settings.client_cert_path or settings.client_key_path:
             await self._tls_context("http/1.1")
 
-    async def detect(
-        self,
-        url: WorkerUrl,
-        mode: str | None,
-        runtime: str | None,
-        api_key: str | None,
-        provider: str | None = None,
-    ) -> tuple[Engine, EngineInfo]:
+    async def detect(self, target: Target) -> tuple[Engine, EngineInfo]:
         """Asks each adapter that fits the URL in turn. Raises the first one's error if none answers."""
         errors = []
-        mode = "http" if provider else url.connection_mode or mode
+        mode = "http" if target.provider else target.url.connection_mode or target.mode
         for each in [mode] if mode else ["http", "grpc"]:
-            engine = await (self._http(url, runtime, provider) if each == "http" else self._grpc(url))
-            engine.api_key = api_key
             try:
-                return engine, await engine.describe()
+                return await (self._http(target) if each == "http" else self._grpc(target))
             except WorkerError as error:
-                engine.disconnect()
                 errors.append(error)
-            except BaseException:
-                engine.disconnect()
-                raise
         raise errors[0]
 
-    async def _http(self, url: WorkerUrl, runtime: str | None, provider: str | None) -> Engine:
-        settings = self._settings
+    async def _http(self, target: Target) -> tuple[Engine, EngineInfo]:
+        settings, url = self._settings, target.url
         client = HttpClient(await self._endpoint(url, "http/1.1"), settings.upstream_pool_idle_timeout_secs)
-        if provider:
-            return PROVIDERS[provider](client, url)
-        return OpenAiHttp(client, url.prefix, settings.health_check_endpoint, runtime or settings.backend)
+        engine: Engine
+        if target.provider:
+            engine = PROVIDERS[target.provider](client, url)
+        else:
+            engine = OpenAiHttp(client, target, settings.health_check_endpoint, settings.backend)
+        engine.api_key = target.api_key
+        with _undone_on_failure(client.disconnect):
+            return engine, await engine.describe()
 
-    async def _grpc(self, url: WorkerUrl) -> Engine:
-        return VllmGrpc(GrpcChannel(await self._endpoint(url, "h2")), self.tensors)
+    async def _grpc(self, target: Target) -> tuple[Engine, EngineInfo]:
+        channel = GrpcChannel(await self._endpoint(target.url, "h2"))
+        with _undone_on_failure(channel.disconnect):
+            engine = await adapter_for(channel, target, self.tensors)
+            return engine, await engine.describe()
 
     async def _endpoint(self, url: WorkerUrl, protocol: str) -> Endpoint:
         return Endpoint(url.host, url.port, await self._tls_context(protocol) if url.secure else None)
@@ -79,3 +76,12 @@ class Connector:
                 settings.client_key_path,
             )
         return self._tls[protocol]
+
+
+@contextmanager
+def _undone_on_failure(undo: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        undo()
+        raise

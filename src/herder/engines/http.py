@@ -7,8 +7,9 @@ from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
 from herder.core.errors import Fault, WorkerError
 from herder.engines import http_reports
-from herder.engines.base import with_key
+from herder.engines.base import Target, with_key
 from herder.engines.failures import WorkerErrors, http_refusal
+from herder.engines.urls import ConnectionMode
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
 ABSENT = (404, 405, 501)
@@ -19,13 +20,13 @@ LOAD_ROUTES = (
 
 
 class OpenAiHttp:
-    connection_mode = "http"
+    connection_mode: ConnectionMode = "http"
 
-    def __init__(self, client: HttpClient, prefix: str, health_path: str, runtime: str | None) -> None:
+    def __init__(self, client: HttpClient, target: Target, health_path: str, backend: str | None) -> None:
         self._client = client
-        self._prefix = prefix
+        self._prefix = target.url.prefix
         self._health_path = "/" + health_path.lstrip("/")
-        self._runtime = runtime
+        self._runtime = target.runtime or backend
         self._load_routes = list(LOAD_ROUTES)
         self.api_key: str | None = None
 

@@ -14,7 +14,7 @@ from herder.engines.base import with_key
 from herder.engines.failures import WorkerErrors, http_refusal
 from herder.engines.http import ABSENT
 from herder.engines.http_reports import OPENAI_DIALECTS, listed_models
-from herder.engines.urls import WorkerUrl
+from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
 RELIST_SECS = 600.0
@@ -27,7 +27,7 @@ VERSION_SEGMENT = re.compile(r"/v\d")
 class Provider(ABC):
     """It is never polled for health or load. Failed requests open its breaker."""
 
-    connection_mode = "http"
+    connection_mode: ConnectionMode = "http"
     _capabilities: Capabilities
     _models_path = "/v1/models"
 
@@ -101,7 +101,7 @@ class Provider(ABC):
 
 
 class OpenAiProvider(Provider):
-    _capabilities = Capabilities(dialects=OPENAI_DIALECTS, embeds=True, hosted=True)
+    _capabilities = Capabilities(dialects=OPENAI_DIALECTS, embeds=True, flushes=False, hosted=True)
 
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
         return with_key({}, key)
@@ -113,7 +113,9 @@ class OpenAiProvider(Provider):
 
 
 class AnthropicProvider(Provider):
-    _capabilities = Capabilities(dialects=frozenset({"messages"}), hosted=True, counts_tokens=True)
+    _capabilities = Capabilities(
+        dialects=frozenset({"messages"}), flushes=False, hosted=True, counts_tokens=True
+    )
     _models_path = "/v1/models?limit=1000"
 
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
@@ -130,7 +132,7 @@ PROVIDERS: Mapping[str, type[Provider]] = {"openai": OpenAiProvider, "anthropic"
 
 def provider_of(url: WorkerUrl, named: str | None, runtime: str | None, backend: str | None) -> str | None:
     """A key of `PROVIDERS`, or None for an engine. What is said of this worker goes before `--backend`."""
-    if url.connection_mode == "grpc":
+    if url.connection_mode not in ("http", None):
         return None
     if named:
         return named if named in PROVIDERS else "openai"

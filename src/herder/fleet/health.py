@@ -106,10 +106,10 @@ class HealthCheck:
             if describe:
                 await self._describe(timeout)
         except WorkerError as error:
-            self._counters.checks.add((worker.spec.worker_type, "failure"))
+            self._counters.checks.add((worker.role, "failure"))
             self._failed(error, frozen=error.status == 504 and outputs == worker.outputs)
         else:
-            self._counters.checks.add((worker.spec.worker_type, "success"))
+            self._counters.checks.add((worker.role, "success"))
             self._passed()
 
     async def _describe(self, seconds: float) -> None:

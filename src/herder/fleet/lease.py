@@ -1,5 +1,6 @@
 """A claim on a worker for one attempt."""
 
+from collections.abc import Callable
 from typing import Protocol, Self
 
 from herder.core.events import Usage
@@ -17,12 +18,13 @@ class LeaseObserver(Protocol):
 class Lease:
     """Holds one unit of the worker's load until its scope is left, whatever happened."""
 
-    __slots__ = ("_observer", "_released", "usage", "worker")
+    __slots__ = ("_observer", "_released", "on_release", "usage", "worker")
 
     def __init__(self, worker: Worker, observer: LeaseObserver | None = None) -> None:
         self.worker = worker
         self.usage: Usage | None = None
         """Set by the attempt. `prompt_tokens` is 0 where the worker did not report it."""
+        self.on_release: Callable[[], None] | None = None
         self._observer = observer
         self._released = False
         worker.load += 1
@@ -38,6 +40,8 @@ class Lease:
         self.worker.load -= 1
         if self._observer is not None:
             self._observer.released(self.usage)
+        if self.on_release is not None:
+            self.on_release()
 
     def __enter__(self) -> Self:
         return self

@@ -40,7 +40,7 @@ class Member:
 
     @property
     def connection_mode(self) -> str:
-        return self.engine.connection_mode if self.engine else self.worker.spec.connection_mode or "unknown"
+        return self.worker.spec.connection_mode or "unknown"
 
     @property
     def names(self) -> dict[str, str]:

@@ -65,9 +65,7 @@ def add_fleet_gauges(metrics: Metrics, members: Collection["Member"]) -> None:
         "smg_worker_pool_size",
         "Registered workers.",
         *("worker_type", "connection_mode", "model"),
-        read=lambda: Counter(
-            (m.worker.spec.worker_type, m.connection_mode, m.model) for m in members
-        ).items(),
+        read=lambda: Counter((m.worker.role, m.connection_mode, m.model) for m in members).items(),
     )
     for name, field in ENGINE_GAUGES.items():
         per_rank(name, field)

@@ -6,10 +6,13 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from msgspec.structs import replace
+
+from herder.core.cache_events import CacheBatch
+from herder.core.capabilities import EngineInfo
 from herder.core.errors import Fault, SetupError, WorkerError
 from herder.engines.base import Engine, TokenEngine
 from herder.engines.connector import Connector
-from herder.engines.urls import parse_worker_url
 from herder.fleet.health import PROBE_SECS, HealthCheck, within
 from herder.fleet.member import Member
 from herder.fleet.metrics import FleetCounters
@@ -39,8 +42,14 @@ class Monitor:
         self._counters = counters
         self._observer = observer
 
-    async def run(self, gone: Callable[[], None]) -> None:
-        engine = self._member.engine = await self._first_contact()
+    async def run(self, gone: Callable[[], None], split_into_ranks: Callable[[], None]) -> None:
+        engine, worker = await self._first_contact(), self._worker
+        worker.spec = replace(worker.spec, connection_mode=engine.connection_mode)
+        has_ranks = worker.info.ranks > 1 and worker.info.capabilities.pins_ranks
+        if self._settings.dp_aware and has_ranks and worker.address.rank is None:
+            engine.disconnect()
+            return split_into_ranks()
+        self._member.engine = engine
         self._worker.spec.configure(engine, self._settings)
         self._observer.worker_joined(self._worker)
         health = HealthCheck(self._member, engine, self._settings, self._counters, self._observer, gone)
@@ -65,17 +74,17 @@ class Monitor:
                 await asyncio.sleep(PROBE_SECS)
 
     async def _first_contact(self) -> Engine:
-        member, url = self._member, parse_worker_url(self._worker.url)
+        member = self._member
         give_up = time.monotonic() + self._settings.worker_startup_timeout_secs
         pause = FIRST_RETRY_SECS
         while True:
-            spec = self._worker.spec
-            key, provider = spec.key_under(self._settings), spec.provider_under(self._settings)
             try:
-                detection = self._connector.detect(
-                    url, spec.connection_mode, spec.runtime_type, key, provider
-                )
-                engine, self._worker.info = await within(DESCRIBE_SECS, detection)
+                detection = self._connector.detect(self._worker.spec.target(self._settings))
+                engine, info = await within(DESCRIBE_SECS, detection)
+                if problem := _rank_problem(self._worker.address.rank, info):
+                    engine.disconnect()
+                    raise SetupError(problem)
+                self._worker.info = info
                 return engine
             except Exception as error:
                 if member.problem != str(error):
@@ -90,7 +99,8 @@ class Monitor:
     async def _poll_loads(self, engine: Engine) -> None:
         while True:
             try:
-                self._worker.reports = await within(self._settings.health_check_timeout_secs, engine.loads())
+                loads = await within(self._settings.health_check_timeout_secs, engine.loads())
+                self._worker.reports = [load for load in loads if self._is_own(load.dp_rank)]
             except WorkerError as error:
                 self._worker.reports = ()
                 if error.fault in (Fault.UNREACHABLE, Fault.STALE):
@@ -98,11 +108,15 @@ class Monitor:
             await asyncio.sleep(self._settings.load_monitor_interval)
 
     async def _follow_cache(self, engine: TokenEngine) -> None:
-        pause = FIRST_RETRY_SECS
-        while self._settings.policy == "cache_aware":
+        def deliver(batch: CacheBatch) -> None:
+            if self._is_own(batch.dp_rank):
+                self._observer.cache_changed(self._worker, batch)
+
+        settings, pause = self._settings, FIRST_RETRY_SECS
+        while "cache_aware" in (settings.policy, settings.prefill_policy, settings.decode_policy):
             started = time.monotonic()
             try:
-                await engine.follow_cache(partial(self._observer.cache_changed, self._worker))
+                await engine.follow_cache(deliver)
             except WorkerError as error:
                 self._counters.subscription_failures.add((self._worker.url, error.fault.value))
                 self._observer.cache_lost(self._worker)
@@ -115,3 +129,15 @@ class Monitor:
             else:
                 # It may be restarted with events switched on.
                 await asyncio.sleep(self._settings.health_check_interval_secs)
+
+    def _is_own(self, rank: int) -> bool:
+        return self._worker.address.rank in (None, rank)
+
+
+def _rank_problem(rank: int | None, info: EngineInfo) -> str | None:
+    if rank is None or rank == 0 == info.ranks - 1:
+        return None
+    if not info.capabilities.pins_ranks:
+        return "Its URL names a rank, but this engine cannot be told which rank to use"
+    # An HTTP worker may have ranks and not say so.
+    return f"Its URL names rank {rank}, but it has {info.ranks}" if 1 < info.ranks <= rank else None

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 
 import msgspec
 
@@ -11,6 +12,7 @@ from herder.core.errors import HerderError, InvalidRequest, NotFound, SetupError
 from herder.core.metrics import Metrics
 from herder.engines.connector import Connector
 from herder.engines.urls import parse_worker_url
+from herder.fleet.listed import listed_workers
 from herder.fleet.member import Member
 from herder.fleet.metrics import FleetCounters, add_fleet_gauges
 from herder.fleet.monitor import Monitor
@@ -45,9 +47,8 @@ class Fleet:
         await self._connector.check_certificates()
         await self._connector.tensors.start()
         try:
-            urls = [_normalized(WorkerSpec(url=url)).url for url in self._settings.worker_urls]
-            for url in dict.fromkeys(urls):
-                self.add(WorkerSpec(url=url))
+            for spec in listed_workers(self._settings):
+                self.add(spec)
         except HerderError as error:
             raise SetupError(error.message) from None
 
@@ -72,7 +73,8 @@ class Fleet:
         member = Member(Worker(spec), self._settings, self._counters, self.changed)
         self.members[member.worker.id] = self._by_url[spec.url] = member
         monitor = Monitor(member, self._settings, self._connector, self._counters, self)
-        self._monitors[member.worker.id] = self._spawn(monitor.run(lambda: self.remove(member)))
+        watching = monitor.run(partial(self.remove, member), partial(self._split_into_ranks, member))
+        self._monitors[member.worker.id] = self._spawn(watching)
         self.changed()
         return member
 
@@ -82,6 +84,8 @@ class Fleet:
             raise InvalidRequest("A worker's url cannot change: add the new one and delete this one")
         if spec.provider_under(self._settings) != member.worker.spec.provider_under(self._settings):
             raise InvalidRequest("A worker's provider cannot change: delete it and add it again")
+        if member.engine:
+            spec = msgspec.structs.replace(spec, connection_mode=member.engine.connection_mode)
         member.worker.spec = spec
         if member.engine:
             spec.configure(member.engine, self._settings)
@@ -122,6 +126,14 @@ class Fleet:
     def cache_changed(self, worker: Worker, batch: CacheBatch) -> None:
         for observer in self.observers:
             observer.cache_changed(worker, batch)
+
+    def _split_into_ranks(self, member: Member) -> None:
+        worker = member.worker
+        urls = [] if member.leaving else [f"{worker.url}@{rank}" for rank in range(worker.info.ranks)]
+        self.remove(member)
+        for url in urls:
+            if url not in self._by_url and len(self.members) < MAX_WORKERS:
+                self.add(msgspec.structs.replace(worker.spec, url=url))
 
     async def _drain_and_forget(self, member: Member) -> None:
         worker = member.worker

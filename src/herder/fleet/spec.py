@@ -1,12 +1,13 @@
 """A worker as the operator describes it, in a flag or in the body of `POST /workers`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from herder.engines.base import Engine, TensorEngine, TensorOptions
+from herder.core.handoff import Role
+from herder.engines.base import Engine, Target, TensorEngine, TensorOptions
 from herder.engines.providers import PROVIDERS, provider_of
-from herder.engines.urls import parse_worker_url
+from herder.engines.urls import ConnectionMode, parse_worker_url
 from herder.settings.gateway import GatewaySettings
 from herder.settings.transport import TransportMode
 
@@ -34,8 +35,8 @@ class WorkerSpec(Struct, kw_only=True):
     url: str
     model_id: str | None = None
     models: list[ModelSpec] = field(default_factory=list)
-    worker_type: Literal["regular"] = "regular"
-    connection_mode: Literal["http", "grpc"] | None = None
+    worker_type: Role = "regular"
+    connection_mode: ConnectionMode | None = None
     runtime_type: str | None = None
     provider: str | None = None
     api_key: str | None = None
@@ -43,9 +44,26 @@ class WorkerSpec(Struct, kw_only=True):
     priority: int = 50
     cost: float = 1.0
     kv_block_size: Count | None = None
+    bootstrap_port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    kv_connector: str | None = None
+    kv_role: str | None = None
+    kv_engine_id: str | None = None
+    zmq_handshake_address: Annotated[str, Meta(pattern="^tcp://")] | None = None
     health: HealthSpec = field(default_factory=HealthSpec)
     multimodal_tensor_transport: TransportMode | None = None
     multimodal_shm_min_bytes: Annotated[int, Meta(ge=0)] | None = None
+
+    def target(self, settings: GatewaySettings) -> Target:
+        return Target(
+            url=parse_worker_url(self.url),
+            mode=self.connection_mode,
+            runtime=self.runtime_type,
+            provider=self.provider_under(settings),
+            api_key=self.key_under(settings),
+            model=self.model_id or next((model.id for model in self.models), None),
+            bootstrap_port=self.bootstrap_port,
+            handshake_address=self.zmq_handshake_address,
+        )
 
     def configure(self, engine: Engine, settings: GatewaySettings) -> None:
         engine.api_key = self.key_under(settings)

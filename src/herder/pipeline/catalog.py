@@ -1,6 +1,7 @@
 """Which models the fleet serves, and by which pools."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import count
 
 from herder.core.errors import InvalidRequest, NotFound, SetupError, Unavailable
@@ -9,22 +10,27 @@ from herder.fleet.registry import Fleet
 from herder.formats.base import ModelFormat
 from herder.pipeline.format_loader import FormatLoader
 from herder.pipeline.pool import Pool
-from herder.settings.gateway import FleetSettings
+from herder.pipeline.split.pool import SplitPool
+from herder.settings.gateway import GatewaySettings
 
 NAMES_SHOWN = 20
 NAME_LENGTH_SHOWN = 200
+
+PoolKey = tuple[str, ModelFormat | None, bool]
+"""The model, the format if its workers take tokens, and whether they have roles."""
 
 
 class Catalog:
     """Follows the fleet lazily, so that a burst of changes costs one rebuild."""
 
-    def __init__(self, settings: FleetSettings, fleet: Fleet, formats: FormatLoader) -> None:
+    def __init__(self, settings: GatewaySettings, fleet: Fleet, formats: FormatLoader) -> None:
+        self._settings = settings
         self._fleet = fleet
         self._formats = formats
         self._flagged_aliases = dict(map(_parse_alias, settings.model_alias))
         self._version = -1
         self._aliases: dict[str, str] = {}
-        self._pools: dict[tuple[str, ModelFormat | None], Pool] = {}
+        self._pools: dict[PoolKey, Pool] = {}
         self._by_model: dict[str, list[Pool]] = {}
         self._turns = count()
 
@@ -103,9 +109,14 @@ class Catalog:
 
     def unready_reason(self) -> str | None:
         self._refresh()
-        if any(pool.available for pool in self._pools.values()):
+        must_split = self._settings.pd_disaggregation or self._settings.epd_disaggregation
+        if any(pool.ready for (*_, split), pool in self._pools.items() if split or not must_split):
             return None
-        waiting = any(member.available for member in self._fleet.members.values())
+        waiting = any(
+            member.available and member.worker.info.capabilities.takes_tokens
+            for member in self._fleet.members.values()
+            if not self._formats.format_of(member.worker)
+        )
         return "tokenizer not yet registered" if waiting else "insufficient healthy workers"
 
     def _pools_of(self, model: str) -> list[Pool] | None:
@@ -118,7 +129,8 @@ class Catalog:
         self._version = self._fleet.version
         self._aliases = dict(self._flagged_aliases)
         self._by_model = {}
-        groups: dict[tuple[str, ModelFormat | None], list[Member]] = defaultdict(list)
+        groups: dict[PoolKey, list[Member]] = defaultdict(list)
+        encoders: dict[str, list[Member]] = defaultdict(list)
         for member in self._fleet.members.values():
             worker = member.worker
             self._aliases |= {alias: model.id for model in worker.spec.models for alias in model.aliases}
@@ -126,15 +138,32 @@ class Catalog:
             format = self._formats.format_of(worker) if takes_tokens else None
             for model in member.names:
                 self._by_model.setdefault(model, [])
-                if member.engine and (format or not takes_tokens):
-                    groups[model, format].append(member)
+                if member.engine and worker.role == "encode":
+                    encoders[model].append(member)
+                elif member.engine and (format or not takes_tokens):
+                    groups[model, format, worker.role != "regular"].append(member)
+        _join_lanes(groups)
         for key in self._pools.keys() - groups.keys():
             self._pools.pop(key).fill([])
         for key, members in groups.items():
+            model, format, split = key
             if key not in self._pools:
-                self._pools[key] = Pool(*key, self._refresh)
-            self._pools[key].fill(members)
-            self._by_model[key[0]].append(self._pools[key])
+                kind = partial(SplitPool, settings=self._settings) if split else Pool
+                self._pools[key] = kind(model, format, self._refresh)
+            self._pools[key].fill(members + encoders[model] if split else members)
+            self._by_model[model].append(self._pools[key])
+
+
+def _join_lanes(groups: dict[PoolKey, list[Member]]) -> None:
+    """A leg that takes text is given token ids where that is the only way to find it or another a partner."""
+
+    def roles(members: list[Member]) -> set[str]:
+        return {member.worker.role for member in members}
+
+    for (model, format, split), members in list(groups.items()):
+        texts = groups.get((model, None, True), []) if split and format else []
+        if len(roles(texts)) < 2 or len(roles(members)) < 2:
+            members.extend([each for each in texts if each.worker.info.capabilities.takes_jobs])
 
 
 def _parse_alias(text: str) -> tuple[str, str]:

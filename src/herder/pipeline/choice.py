@@ -10,7 +10,7 @@ from herder.core.errors import HerderError, WorkerError
 from herder.core.events import Events, Usage
 from herder.core.job import Job, JobEnd, Logprob
 from herder.core.prompt import Prompt, pack_ids
-from herder.engines.base import Engine, TokenEngine
+from herder.engines.base import Generates
 from herder.fleet.lease import Lease
 from herder.formats.base import ModelFormat
 from herder.pipeline.jobs import context_length, generation_objection, new_job_id, with_defaults
@@ -91,12 +91,12 @@ class Choice:
             )
         return self._resumable or not self._emitted
 
-    async def attempt(self, engine: Engine, lease: Lease) -> None:
+    async def attempt(self, engine: object, lease: Lease) -> None:
         self._lease, self._worker = lease, lease.worker
         job = self._job(lease.worker.info)
         before = len(self._emitted)
         try:
-            end = await cast(TokenEngine, engine).generate(job, self, self._run.call)
+            end = await cast(Generates, engine).generate(job, self, self._run.call)
         except WorkerError:
             end = self._implied_end(job, len(self._emitted) - before)
             if end is None:

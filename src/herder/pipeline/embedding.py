@@ -7,7 +7,7 @@ from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, Unsupported
 from herder.core.events import Usage
 from herder.core.prompt import Prompt
-from herder.engines.base import Engine, TokenEngine
+from herder.engines.base import TokenEngine
 from herder.fleet.lease import Lease
 from herder.formats.base import ModelFormat
 from herder.pipeline.jobs import context_length, new_job_id, too_long
@@ -35,7 +35,7 @@ class Embedding:
     def recover(self) -> bool:
         return True
 
-    async def attempt(self, engine: Engine, lease: Lease) -> None:
+    async def attempt(self, engine: object, lease: Lease) -> None:
         self.vector = await cast(TokenEngine, engine).embed(new_job_id(), self._ids, self._run.call)
         lease.worker.outputs += 1
         lease.prefilled(None)

@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from herder.core.capabilities import EngineInfo
+from herder.core.capabilities import EngineInfo, SamplingFeature
 from herder.core.errors import HerderError, InvalidRequest, Unsupported
 from herder.core.prompt import Prompt
 from herder.core.request import Request, Sampling
@@ -50,6 +50,10 @@ def generation_objection(
         return Unsupported(f"The workers of this model cannot follow a {prompt.constraint.kind} constraint")
     if sampling.prompt_logprobs is not None and not can.prompt_logprobs:
         return Unsupported("The workers of this model cannot give prompt logprobs", param="echo")
+    if can.lacks and (lacking := next((each for each in _features(sampling) if each in can.lacks), None)):
+        return Unsupported(
+            f"The workers of this model ({info.runtime}) cannot honour {lacking}", param=lacking
+        )
     if (prompt.media or prompt.links) and (objection := media_objection(prompt, can.media)):
         return objection
     vocabulary = info.vocab_size or format.tokenizer.vocab_size
@@ -59,6 +63,23 @@ def generation_objection(
             return InvalidRequest(message, param=param)
     param = "messages" if request.messages else "prompt"
     return too_long(len(prompt.ids), max(sampling.min_tokens, 1), context_length(info, format), param)
+
+
+def _features(sampling: Sampling) -> list[SamplingFeature]:
+    """Those that would change this answer."""
+    used: dict[SamplingFeature, object] = {
+        "seed": sampling.seed is not None and sampling.temperature != 0,
+        "logit_bias": sampling.logit_bias,
+        "logprobs": sampling.logprobs is not None,
+        "top_logprobs": sampling.logprobs or sampling.prompt_logprobs,
+        "min_p": sampling.min_p,
+        "min_tokens": sampling.min_tokens,
+        "frequency_penalty": sampling.frequency_penalty,
+        "presence_penalty": sampling.presence_penalty,
+        "repetition_penalty": sampling.repetition_penalty not in (None, 1),
+        "ignore_eos": sampling.ignore_eos,
+    }
+    return [feature for feature, value in used.items() if value]
 
 
 def with_defaults(sampling: Sampling, info: EngineInfo, format: ModelFormat) -> Sampling:

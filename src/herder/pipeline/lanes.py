@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from herder.core.call import Call
 from herder.core.errors import Fault, HerderError, Unavailable, Unsupported, WorkerError
@@ -11,7 +12,7 @@ from herder.core.metrics import Metrics
 from herder.core.prompt import Prompt
 from herder.core.request import Request
 from herder.formats.base import ModelFormat
-from herder.pipeline.attempts import Attempts, Work
+from herder.pipeline.attempts import Attempts
 from herder.pipeline.catalog import Catalog
 from herder.pipeline.choice import Choice
 from herder.pipeline.embedding import Embedding
@@ -19,10 +20,12 @@ from herder.pipeline.jobs import refuse_relay_only
 from herder.pipeline.media import MediaStep
 from herder.pipeline.metrics import RequestMetrics
 from herder.pipeline.offload import Offload, prompt_bytes
+from herder.pipeline.planner import Planner
 from herder.pipeline.recording import Recording
 from herder.pipeline.relay import Original, Relay
 from herder.pipeline.run import Run
 from herder.pipeline.translate import RelayOrTranslation, Translation
+from herder.pipeline.work import Work
 from herder.routing.query import Query
 from herder.routing.router import Router
 from herder.settings.gateway import GatewaySettings
@@ -41,7 +44,8 @@ class Lanes:
         self._router = router
         self._offload = offload
         self.media = MediaStep(settings, offload, metrics)
-        self._attempts = Attempts(settings, router, metrics)
+        self._planner = Planner(settings, router)
+        self._attempts = Attempts(settings, self._planner, metrics)
         self._metrics = RequestMetrics(metrics)
         self._migrate = not settings.disable_migration
 
@@ -91,7 +95,8 @@ class Lanes:
             await self._run_all(run, inputs)
             vectors.extend(each.vector for each in inputs)
 
-        return vectors, await self._on_any_pool(request, call, on_tokens, lambda run: Relay(run, original))
+        on_text = partial(Relay, original=original)
+        return vectors, await self._on_any_pool(request, call, on_tokens, on_text, generates=False)
 
     async def _on_any_pool(
         self,
@@ -99,12 +104,13 @@ class Lanes:
         call: Call,
         on_tokens: Callable[[Run, ModelFormat], Awaitable[None]],
         on_text: Callable[[Run], Work],
+        generates: bool = True,
     ) -> Usage:
         started = time.monotonic()
         pools = await self._catalog.pools(self._catalog.resolve(request.model))
         errors: list[HerderError] = []
         for pool in pools:
-            run = Run(request, call, pool, last_resort=pool is pools[-1])
+            run = Run(request, call, pool, last_resort=pool is pools[-1], generates=generates)
             try:
                 await (on_tokens(run, pool.format) if pool.format else self._on_text(run, on_text(run)))
             except BaseException as error:
@@ -154,7 +160,7 @@ class Lanes:
     async def _run_all(self, run: Run, works: Sequence[Work]) -> None:
         """Nothing is dispatched unless all can be, and the first failure cancels the rest."""
         for work in works:
-            if objection := run.pool.objection(work.objection):
+            if objection := self._planner.objection(run, work):
                 raise objection
         if len(works) == 1:
             return await self._attempts.run(run, works[0])

@@ -1,8 +1,10 @@
 """The metrics of requests and their attempts, under SMG's names where it has one."""
 
 import time
+from collections.abc import Mapping
 
 from herder.core.errors import HerderError, Unavailable, WorkerError
+from herder.core.handoff import Role
 from herder.core.metrics import Metrics
 from herder.fleet.member import Member
 from herder.pipeline.run import Run
@@ -36,7 +38,7 @@ class RequestMetrics:
     def record(self, run: Run, started: float, error: BaseException | None) -> None:
         now, usage = time.monotonic(), run.usage
         run.call.usage.add(usage)
-        route = (_router_type(run), "regular", run.pool.model, run.call.endpoint)
+        route = (_router_type(run), run.pool.topology, run.pool.model, run.call.endpoint)
         connected = (*route, run.connection_mode)
         self._requests.add((*connected, "true" if run.request.stream else "false"))
         self._tokens.add((*route, "input"), usage.prompt_tokens)
@@ -56,10 +58,10 @@ class RequestMetrics:
 
 
 class AttemptMetrics:
-    def __init__(self, metrics: Metrics, policy: str) -> None:
+    def __init__(self, metrics: Metrics, policies: Mapping[Role, str]) -> None:
         counter = metrics.counter
         worker = ("worker_type", "connection_mode")
-        self._policy = policy
+        self._policies = policies
         self._selections = counter(
             "smg_worker_selection_total", "Workers chosen.", *worker, "model", "policy"
         )
@@ -80,7 +82,7 @@ class AttemptMetrics:
 
     def started(self, run: Run, member: Member) -> None:
         worker, model = member.worker, run.pool.model
-        self._selections.add((worker.spec.worker_type, member.connection_mode, model, self._policy))
+        self._selections.add((worker.role, member.connection_mode, model, self._policies[worker.role]))
         self._requests.add((worker.url, model))
 
     def succeeded(self, run: Run) -> None:
@@ -88,7 +90,7 @@ class AttemptMetrics:
 
     def failed(self, run: Run, member: Member, error: WorkerError) -> None:
         self._responses.add((_router_type(run), str(error.status), error.fault.value))
-        self._errors.add((member.worker.spec.worker_type, member.connection_mode, error_type(error)))
+        self._errors.add((member.worker.role, member.connection_mode, error_type(error)))
 
 
 def _router_type(run: Run) -> str:

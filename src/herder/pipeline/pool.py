@@ -15,6 +15,8 @@ Objection = Callable[[EngineInfo], HerderError | None]
 class Pool:
     """One model's workers on one lane, with one tokenizer. It outlives changes to the fleet."""
 
+    topology = "regular"
+
     def __init__(self, model: str, format: ModelFormat | None, refresh: Callable[[], None]) -> None:
         self.model = model
         self.format = format
@@ -29,6 +31,10 @@ class Pool:
         self._trusted = [member.worker for member in members if member.available and not member.doubted]
         infos = [member.worker.info for member in members]
         self._kinds = list({(i.capabilities, i.context_length, i.vocab_size): i for i in infos}.values())
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.available)
 
     def objection(self, objection: Objection) -> HerderError | None:
         """Set if none of its workers, up or down, could serve the request."""

@@ -13,7 +13,7 @@ from herder.api.sse import EventSplitter
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, Unsupported, WorkerError
 from herder.core.events import Output, Usage
-from herder.engines.base import Engine, HttpEngine
+from herder.engines.base import Posts
 from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
 from herder.pipeline.run import Run
@@ -61,13 +61,13 @@ class Relay:
     def recover(self) -> bool:
         return not self._original.answered
 
-    async def attempt(self, engine: Engine, lease: Lease) -> None:
+    async def attempt(self, engine: object, lease: Lease) -> None:
         run, original = self._run, self._original
         name = run.name_on(lease.worker)
         body = original.body if name == original.model else patch_body(original.body, {"model": name})
         reply = _Reply(run, original, lease)
         try:
-            await cast(HttpEngine, engine).post(original.dialect.path, body, reply, run.call)
+            await cast(Posts, engine).post(original.dialect.path, body, reply, run.call)
             reply.end()
         except WorkerError:
             if not reply.finished:

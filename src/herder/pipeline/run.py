@@ -17,18 +17,23 @@ class Run:
         "call",
         "connection_mode",
         "first_output",
+        "generates",
         "last_resort",
         "pool",
         "request",
         "usage",
     )
 
-    def __init__(self, request: Request, call: Call, pool: Pool, last_resort: bool) -> None:
+    def __init__(
+        self, request: Request, call: Call, pool: Pool, last_resort: bool, generates: bool = True
+    ) -> None:
         self.request = request
         self.call = call
         self.pool = pool
         self.last_resort = last_resort
         """No other pool could take over, so it is worth waiting for this one's workers."""
+        self.generates = generates
+        """Anything else has no KV cache to hand over."""
         self.usage = Usage()
         """So far. It is recorded however the run ends."""
         self.first_output: float | None = None

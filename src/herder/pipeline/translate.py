@@ -13,7 +13,7 @@ from herder.core.capabilities import Capabilities, EngineInfo
 from herder.core.errors import HerderError, Unsupported, WorkerError
 from herder.core.events import Events
 from herder.core.request import Request
-from herder.engines.base import Engine, HttpEngine
+from herder.engines.base import Posts
 from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
 from herder.formats.chat.system_messages import fold, merge_opening, opening_count
@@ -54,7 +54,7 @@ class Translation:
     def recover(self) -> bool:
         return not self._shown
 
-    async def attempt(self, engine: Engine, lease: Lease) -> None:
+    async def attempt(self, engine: object, lease: Lease) -> None:
         info = lease.worker.info
         upstream, body = self._word(info.capabilities)
         body = {"model": self._run.name_on(lease.worker), **body}
@@ -76,13 +76,13 @@ class Translation:
             self._worded[can] = upstream, upstream.body(for_unknown_template(self._run.request), can)
         return self._worded[can]
 
-    async def _post(self, engine: Engine, lease: Lease, upstream: Upstream, body: Json) -> None:
+    async def _post(self, engine: object, lease: Lease, upstream: Upstream, body: Json) -> None:
         run = self._run
         recording = None if run.request.stream else Recording()
         reader = upstream.reader(run.request, recording or self._events)
         reply = _Reply(run, lease, reader)
         try:
-            await cast(HttpEngine, engine).post(upstream.path, msgspec.json.encode(body), reply, run.call)
+            await cast(Posts, engine).post(upstream.path, msgspec.json.encode(body), reply, run.call)
             reply.end()
         except WorkerError:
             if not reader.finished:
@@ -116,7 +116,7 @@ class RelayOrTranslation:
     def recover(self) -> bool:
         return self._relay.recover() and self._translation.recover()
 
-    async def attempt(self, engine: Engine, lease: Lease) -> None:
+    async def attempt(self, engine: object, lease: Lease) -> None:
         work = self._translation if self._relay.objection(lease.worker.info) else self._relay
         await work.attempt(engine, lease)
 

@@ -15,9 +15,10 @@ class Attempt:
         placement: Placement,
         candidate: Candidate,
         decision: Decision,
-        history: History,
+        history: History | None,
         clock: Callable[[], float],
     ) -> None:
+        """With no `history`, another worker computes the prompt, and the hits that come are that one's."""
         prompt, now = placement.prompt, placement.now
         self._candidate = candidate
         self._decision = decision
@@ -41,7 +42,7 @@ class Attempt:
         candidate.read_report()
         candidate.cache.fulfil(self._claim, now)
         spent = candidate.backlog.remove(self, now, rate.value)
-        if cached_tokens is not None:
+        if cached_tokens is not None and self._history:
             self._compare(cached_tokens)
             self._uncached = decision.length * decision.scale - cached_tokens
         if self._streams:
@@ -56,7 +57,8 @@ class Attempt:
             if usage is None:
                 decision.state = "failed"
                 candidate.cache.withdraw(self._claim, self._clock())
-                self._history.withdraw(decision)
+                if self._history:
+                    self._history.withdraw(decision)
                 return
             candidate.cache.fulfil(self._claim, self._clock())
         elif self._streams:
@@ -66,9 +68,10 @@ class Attempt:
             if self._prompt.is_text and decision.length:
                 self._pace.tokens_per_word.add(usage.prompt_tokens, decision.length)
                 decision.scale = usage.prompt_tokens / decision.length
-            if decision.cached_tokens is None and (usage.cached_tokens or candidate.cache.reports_hits):
+            reported = usage.cached_tokens or candidate.cache.reports_hits
+            if decision.cached_tokens is None and reported and self._history:
                 self._compare(usage.cached_tokens)
-        if self._history.size:
+        if self._history and self._history.size:
             self._history.count(decision)
 
     def _compare(self, cached_tokens: int) -> None:

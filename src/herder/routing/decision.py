@@ -12,10 +12,11 @@ from herder.routing.trail import Run
 class Decision:
     """Lengths are in the prompt's own ids, and `scale` turns them into tokens."""
 
-    def __init__(self, placement: Placement, pool: Pool, choice: Choice) -> None:
+    def __init__(self, placement: Placement, pool: Pool, choice: Choice, policy: str) -> None:
         chosen, prompt = choice.chosen, placement.prompt
         self.request_id = placement.query.call.id
         self.model = placement.query.model
+        self.policy = policy
         self.time = placement.now
         self.state: Literal["waiting", "running", "done", "failed"] = "waiting"
         self.worker_id = chosen.worker.id
@@ -57,13 +58,13 @@ class Decision:
             missed["changed" if self.change else "new"] = round((self.length - known) * scale)
         return missed
 
-    def explain(self, policy: str, now: float) -> Explanation:
+    def explain(self, now: float) -> Explanation:
         scale, missed = self.scale, self.missed_tokens()
         scores = {worker: round(score, 4) for worker, score in zip(self._scored, self._scores, strict=True)}
         return Explanation(
             request_id=self.request_id,
             model=self.model,
-            policy=policy,
+            policy=self.policy,
             age_secs=round(now - self.time, 3),
             state=self.state,
             worker_id=self.worker_id,

@@ -1,4 +1,4 @@
-"""What the router keeps for each model."""
+"""What the router keeps for each model and role."""
 
 from herder.routing.candidate import Candidate
 from herder.routing.pace import Pace
@@ -7,7 +7,8 @@ from herder.routing.pool import Pool
 
 
 class Route:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, name: str, policy: Policy) -> None:
+        self.name = name
         self.policy = policy
         self.pace = Pace()
         self.pool = Pool((), [])

@@ -7,6 +7,7 @@ from random import Random
 from msgspec import Struct
 
 from herder.core.cache_events import CacheBatch
+from herder.core.handoff import Role
 from herder.core.metrics import Metrics
 from herder.fleet.lease import Lease
 from herder.fleet.worker import Worker
@@ -15,6 +16,7 @@ from herder.routing.attempt import Attempt
 from herder.routing.cache import WorkerCache
 from herder.routing.candidate import Candidate
 from herder.routing.decision import Decision
+from herder.routing.encoders import EncoderChoice
 from herder.routing.fingerprint import Fingerprint
 from herder.routing.history import History
 from herder.routing.policies import Policies
@@ -22,7 +24,8 @@ from herder.routing.policy import Choice, Placement
 from herder.routing.pool import Pool
 from herder.routing.query import Query
 from herder.routing.route import Route
-from herder.settings.routing import RoutingSettings
+from herder.settings.routing import PolicyName, RoutingSettings
+from herder.settings.split import SplitSettings
 
 MAX_MODELS = 1024
 
@@ -38,15 +41,23 @@ class Router:
         *,
         random: Random | None = None,
     ) -> None:
-        self.policy_name: str = settings.policy
+        split = settings if isinstance(settings, SplitSettings) else SplitSettings()
+        random = random or Random()
+        self._rules: dict[Role, PolicyName] = {
+            "regular": settings.policy,
+            "prefill": split.prefill_policy or settings.policy,
+            "decode": split.decode_policy or settings.policy,
+        }
+        self.policy_names: dict[Role, str] = {**self._rules, "encode": split.encode_policy}
+        self.encoders = EncoderChoice(split.encode_policy, random)
         self._settings = settings
         self._clock = clock
-        self._policies = Policies(settings, random or Random())
+        self._policies = Policies(settings, random)
         # Reports are what lifts an overload, and the gateway's settings say how often they come.
         self._not_overloaded = filters.not_overloaded(settings, getattr(settings, "load_monitor_interval", 1))
         self._history = History(settings.routing_history_size, metrics)
         self._candidates: dict[Worker, Candidate] = {}
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[tuple[str, Role], Route] = {}
         self._turn = 0
         self._branches = metrics.counter(
             "smg_cache_aware_policy_branch_total", "Decisions of cache_aware, by kind.", "branch"
@@ -56,30 +67,40 @@ class Router:
         """Hashes the prompt ahead of `lease`."""
         self._fingerprint(query)
 
-    def lease(self, query: Query, candidates: Sequence[Worker]) -> Lease:
-        prompt, route, now = self._fingerprint(query), self._route(query.model, candidates), self._clock()
-        scale = route.pace.tokens_per_word.value if prompt.is_text else 1.0
-        placement = Placement(query, prompt, route.pace, scale, route.pool.look_up(prompt, now), now)
+    def lease(
+        self, query: Query, candidates: Sequence[Worker], role: Role = "regular", prefills: bool = True
+    ) -> Lease:
+        """Unless the worker `prefills`, it is sent the prompt's blocks, and its hits explain nothing."""
+        route = self._route(query.model, role, candidates)
+        placement = self._placement(query, route)
         choice = self._choose(placement, route)
         chosen = choice.chosen
         self._turn = chosen.last_turn = self._turn + 1
         route.policy.record(placement, chosen)
-        decision = Decision(placement, route.pool, choice)
-        if self._history.size:
-            self._history.add(decision, prompt)
-        if self.policy_name == "cache_aware":
+        decision = Decision(placement, route.pool, choice, route.name)
+        history = self._history if prefills else None
+        if history and history.size:
+            history.add(decision, placement.prompt)
+        if route.name == "cache_aware" and prefills:
             matched = "tree_match" if chosen.cached >= placement.deepest else "spill"
             self._branches.add((matched if placement.deepest else "expected_wait_fallback",))
-        return Lease(chosen.worker, Attempt(placement, chosen, decision, self._history, self._clock))
+        return Lease(chosen.worker, Attempt(placement, chosen, decision, history, self._clock))
+
+    def nearly_holding(self, query: Query, workers: Sequence[Worker], tokens: int) -> list[Worker]:
+        """The decode workers that lack fewer than `tokens` of the prompt."""
+        route = self._route(query.model, "decode", workers)
+        placement = self._placement(query, route)
+        enough = len(placement.prompt.ids) - tokens / placement.scale
+        return [one.worker for one in route.pool.candidates if one.cached > enough]
 
     def recent(self, limit: int) -> list[Struct]:
         """The latest decisions, newest first."""
-        return [one.explain(self.policy_name, self._clock()) for one in self._history.latest(limit)]
+        return [one.explain(self._clock()) for one in self._history.latest(limit)]
 
     def explain(self, request_id: str) -> Struct | None:
         """The request's latest attempt."""
         decision = self._history.find(request_id)
-        return decision.explain(self.policy_name, self._clock()) if decision else None
+        return decision.explain(self._clock()) if decision else None
 
     def worker_joined(self, worker: Worker) -> None:
         self.worker_left(worker)
@@ -110,12 +131,18 @@ class Router:
             query.fingerprint = prompt
         return prompt
 
-    def _route(self, model: str, workers: Sequence[Worker]) -> Route:
-        route = self._routes.get(model)
+    def _placement(self, query: Query, route: Route) -> Placement:
+        prompt, now = self._fingerprint(query), self._clock()
+        scale = route.pace.tokens_per_word.value if prompt.is_text else 1.0
+        return Placement(query, prompt, route.pace, scale, route.pool.look_up(prompt, now), now)
+
+    def _route(self, model: str, role: Role, workers: Sequence[Worker]) -> Route:
+        route = self._routes.get((model, role))
         if route is None:
             if len(self._routes) >= MAX_MODELS:
                 del self._routes[next(iter(self._routes))]
-            route = self._routes[model] = Route(self._policies.build(self._settings.policy))
+            name = self._rules[role]
+            route = self._routes[model, role] = Route(name, self._policies.build(name))
         if workers is not route.pool.workers and workers != route.pool.workers:
             for worker in workers:
                 if worker not in self._candidates:
@@ -125,7 +152,7 @@ class Router:
 
     def _choose(self, placement: Placement, route: Route) -> Choice:
         candidates = route.pool.candidates
-        if self.policy_name == "consistent_hashing" and (
+        if route.name == "consistent_hashing" and (
             named := affinity.target(placement, candidates, route.roster)
         ):
             return Choice(named)

@@ -1,6 +1,7 @@
 """The routes that act on, or report on, the whole fleet."""
 
 import asyncio
+from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
 from statistics import fmean
@@ -15,6 +16,7 @@ from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
 FLUSH_SECS = 45.0
+CANNOT = 501
 
 
 def fleet_routes(services: Services) -> list[Route]:
@@ -31,33 +33,44 @@ def fleet_routes(services: Services) -> list[Route]:
 
 
 async def _flush_cache(services: Services, visit: Visit) -> None:
-    async def flush(member: Member) -> str | None:
-        if member.engine is None:
-            return "The worker has not come up yet"
-        try:
-            await within(FLUSH_SECS, member.engine.flush_cache())
-        except WorkerError as error:
-            return error.message
-        services.fleet.cache_lost(member.worker)
-        return None
-
     members = list(services.fleet.members.values())
-    outcomes = list(zip(members, await asyncio.gather(*map(flush, members)), strict=True))
-    flushed = [member.worker.url for member, error in outcomes if error is None]
-    failed = [{"worker": member.worker.url, "error": error} for member, error in outcomes if error]
-    over_grpc = sum(member.connection_mode == "grpc" for member in members)
-    report = {
+    errors = dict(zip(members, await asyncio.gather(*map(_flush, members)), strict=True))
+    flushed = [member for member, error in errors.items() if error is None]
+    skipped = [member for member, error in errors.items() if error and error.status == CANNOT]
+    failed = [
+        {"worker": member.worker.url, "error": error.message}
+        for member, error in errors.items()
+        if error and error.status != CANNOT
+    ]
+    for member in flushed:
+        services.fleet.cache_lost(member.worker)
+    modes = Counter(member.connection_mode for member in members)
+    report: dict[str, object] = {
         "status": "partial_success" if failed else "success",
         "message": f"Flushed the cache of {len(flushed)} of {len(members)} workers",
         "workers_flushed": len(flushed),
-        "total_http_workers": len(members) - over_grpc,
-        "total_grpc_workers": over_grpc,
-        "total_zmq_workers_skipped": 0,
+        "workers_skipped": len(skipped),
+        "workers_failed": len(failed),
+        **{f"total_{mode}_workers": modes[mode] for mode in ("http", "grpc", "zmq", "unknown")},
+        "total_zmq_workers_skipped": sum(member.connection_mode == "zmq" for member in skipped),
         "total_workers": len(members),
+        "skipped": [member.worker.url for member in skipped],
     }
-    visit.json(
-        report | {"successful": flushed, "failed": failed} if failed else report, 206 if failed else 200
-    )
+    if failed:
+        report |= {"successful": [member.worker.url for member in flushed], "failed": failed}
+    visit.json(report, 206 if failed else 200)
+
+
+async def _flush(member: Member) -> WorkerError | None:
+    if member.engine is None:
+        return WorkerError("The worker has not come up yet")
+    if not member.worker.info.capabilities.flushes:
+        return WorkerError("The worker cannot flush its cache", status=CANNOT)
+    try:
+        await within(FLUSH_SECS, member.engine.flush_cache())
+    except WorkerError as error:
+        return error
+    return None
 
 
 async def _loads(services: Services, visit: Visit) -> None:
@@ -68,7 +81,7 @@ async def _loads(services: Services, visit: Visit) -> None:
         "version": f"herder-{__version__}",
         "dp_rank_count": len(ranks),
         "loads": [
-            {"worker": worker.url, "worker_type": worker.spec.worker_type, **msgspec.structs.asdict(load)}
+            {"worker": worker.url, "worker_type": worker.role, **msgspec.structs.asdict(load)}
             for worker in workers
             for load in worker.reports
         ],

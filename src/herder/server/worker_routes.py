@@ -1,12 +1,15 @@
 """The `/workers` API, in SMG's shapes."""
 
 import uuid
+from collections import Counter
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from herder.core.errors import HerderError, InvalidRequest
+from herder.core.handoff import Role
+from herder.engines.urls import ConnectionMode
 from herder.fleet.member import Member
 from herder.fleet.registry import Fleet
 from herder.fleet.spec import WorkerSpec
@@ -51,7 +54,7 @@ def _view(member: Member) -> dict[str, object]:
         "models": [
             {"id": name, "aliases": aliases.get(name, []), "model_type": kinds} for name in member.names
         ],
-        "worker_type": spec.worker_type,
+        "worker_type": worker.role,
         "connection_mode": member.connection_mode,
         "runtime_type": info.runtime if member.engine else spec.runtime_type or info.runtime,
         "labels": info.labels | spec.labels,
@@ -66,7 +69,12 @@ def _view(member: Member) -> dict[str, object]:
         "http2": member.connection_mode == "grpc",
         "engine_load": {"dp_rank_count": len(worker.reports), "loads": worker.reports},
     }
-    view |= {key: value for key in TRANSPORT_FIELDS if (value := getattr(spec, key)) is not None}
+    given = {key: getattr(spec, key) for key in (*TRANSPORT_FIELDS, "kv_role", "zmq_handshake_address")}
+    kv = worker.kv
+    given |= {"bootstrap_port": kv.bootstrap_port, "kv_connector": kv.connector, "kv_engine_id": kv.engine_id}
+    if (rank := worker.address.rank) is not None:
+        given |= {"dp_base_url": worker.url.rpartition("@")[0], "dp_rank": rank, "dp_size": info.ranks}
+    view |= {key: value for key, value in given.items() if value is not None}
     return view | {"last_error": member.problem} if member.problem else view
 
 
@@ -108,7 +116,10 @@ def _accepted(visit: Visit, member: Member, message: str, **more: str) -> None:
 async def _list(fleet: Fleet, visit: Visit) -> None:
     model = visit.http.query.get("model")
     workers = [_view(member) for member in fleet.members.values() if not model or model in member.names]
-    stats = {"prefill_count": 0, "decode_count": 0, "regular_count": len(workers)}
+    counts = Counter(f"{view[key]}_count" for view in workers for key in ("worker_type", "connection_mode"))
+    stats = {
+        f"{kind}_count": counts[f"{kind}_count"] for kind in (*get_args(Role), *get_args(ConnectionMode))
+    }
     visit.json({"workers": workers, "total": len(workers), "stats": stats})
 
 

@@ -7,6 +7,7 @@ from herder.settings.mcp import McpSettings
 from herder.settings.media import MediaSettings
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import setting
+from herder.settings.split import SplitSettings
 from herder.settings.storage import StorageSettings
 from herder.settings.transport import SenderSettings
 
@@ -33,9 +34,15 @@ class ListenSettings:
 class FleetSettings:
     """Workers"""
 
-    worker_urls: tuple[str, ...] = setting((), "http(s)://, grpc(s)://, or host:port to try both.")
+    worker_urls: tuple[str, ...] = setting(
+        (), "http(s)://, grpc(s)://, ipc:// for ZMQ, or host:port to try HTTP and gRPC."
+    )
     backend: Literal["sglang", "vllm", "tokenspeed", "openai", "anthropic"] | None = setting(
-        None, "The engine or provider behind HTTP workers that do not name theirs."
+        None, "The engine or provider behind workers that do not name theirs."
+    )
+    dp_aware: bool = setting(False, "Route to each data-parallel rank as a worker of its own, URL@RANK.")
+    zmq_engine_count: int = setting(
+        1, "Data-parallel engines that share each ipc:// worker's sockets.", minimum=1, maximum=1024
     )
     provider_api_key: str | None = setting(None, "Sent to the providers among `--worker-urls`.")
     model_alias: tuple[str, ...] = setting((), "ALIAS=MODEL: a further name for a served model.")
@@ -164,6 +171,7 @@ class GatewaySettings(
     ListenSettings,
     FleetSettings,
     RoutingSettings,
+    SplitSettings,
     HealthSettings,
     ModelSettings,
     RequestSettings,

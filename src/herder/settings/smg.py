@@ -46,12 +46,8 @@ _IGNORED = (
         "--tokenizer-cache-enable-l0 --tokenizer-cache-l0-max-entries= --tokenizer-cache-l0-max-memory=",
     ),
     ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
+    ("--policy chooses among the ranks that --dp-aware registers", "--dp-minimum-tokens-scheduler"),
     # The rest only tune a feature whose own flag is refused.
-    (
-        "it tunes prefill/decode serving, which Herder lacks",
-        """--prefill-policy= --decode-policy= --encode-policy= --pd-admission-wait-secs= --prefill-queue-size=
-        --prefill-queue-timeout-secs= --prefill-max-inflight-requests-per-worker=""",
-    ),
     (
         "Herder bounds each request's media and the requests in flight, and logs no timings",
         "--multimodal-max-inflight-bytes= --log-mm-timing",
@@ -76,15 +72,6 @@ _IGNORED = (
 )
 
 _REFUSED = (
-    (
-        "Herder has no prefill/decode serving; list whole workers in --worker-urls",
-        "--pd-disaggregation --epd-disaggregation --encode... --prefill... --decode=",
-    ),
-    (
-        "Herder does not route to data-parallel ranks; without the flag, the engine balances them",
-        "--dp-aware --dp-minimum-tokens-scheduler",
-    ),
-    ("Herder has no ZMQ transport; serve the engine over gRPC or HTTP", "--zmq-engine-count=1"),
     (
         "Herder does not discover workers; use --worker-urls or POST /workers",
         """--service-discovery --discovery-provider= --discovery-file= --selector... --encode-selector...

@@ -10,8 +10,8 @@ from herder.core.errors import Fault, WorkerError
 from herder.core.job import Job
 from herder.core.media import Dtype
 from herder.engines.base import TensorOptions
-from herder.engines.vllm_generate import generate_request
-from herder.engines.vllm_media import Batch, batches, encode_batches, tensors_of
+from herder.engines.grpc.vllm.generate import generate_request
+from herder.engines.grpc.vllm.media import Batch, batches, encode_batches, tensors_of
 from herder.wire.herder_service import PROTOBUF_MAX_BYTES
 from herder.wire.paths import Recipient
 from herder.wire.sender import TensorSender

@@ -8,7 +8,7 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from herder.core.errors import Fault, WorkerError
 from herder.core.job import Job, JobEnd, Logprob, TokenSink
 from herder.core.request import Constraint
-from herder.engines.packed_ids import add_ids
+from herder.engines.grpc.packed_ids import add_ids
 from herder.wire.batches import MODALITY_NUMBERS
 
 INT32_MAX = 2**31 - 1

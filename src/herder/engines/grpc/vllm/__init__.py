@@ -1,0 +1,1 @@
+"""vLLM's gRPC service, which the built-in engine speaks too."""

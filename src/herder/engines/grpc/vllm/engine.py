@@ -1,0 +1,122 @@
+"""Engines that speak vLLM's gRPC service: vLLM itself, and the built-in engine."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from smg_grpc_proto.generated import vllm_engine_pb2 as pb
+
+from herder.core.call import Call
+from herder.core.capabilities import Capabilities, EngineInfo, Load
+from herder.core.errors import WorkerError
+from herder.core.job import Job, TokenSink
+from herder.core.prompt import TokenIds
+from herder.core.request import ConstraintKind
+from herder.engines.base import Target
+from herder.engines.failures import WorkerErrors
+from herder.engines.grpc.service import UNIMPLEMENTED, GrpcEngine, Reader, Send, as_json, sampling_defaults
+from herder.engines.grpc.vllm.delivery import MediaDelivery
+from herder.engines.grpc.vllm.generate import GenerateStream, generate_request
+from herder.engines.grpc.vllm.media import media_support
+from herder.engines.http_reports import label
+from herder.net.grpc import GrpcChannel
+from herder.wire.herder_service import GET_CAPABILITIES, PULL_LABEL, WorkerCapabilities
+from herder.wire.paths import Recipient
+from herder.wire.sender import TensorSender
+
+CONSTRAINTS: frozenset[ConstraintKind] = frozenset(get_args(ConstraintKind))
+MODEL_LABELS = ("model_path", "served_model_name", "tokenizer_path", "model_type", "max_context_length")
+SERVER_LABELS = ("data_parallel_size", "block_size", "max_num_seqs", "model_dtype", "kv_role", "kv_connector")
+MEDIA_LABELS = ("shm_namespace_id", "mm_device_do_normalize", "mm_processor", "multimodal_encoder_dtype")
+
+
+class VllmGrpc(GrpcEngine):
+    service = "/vllm.grpc.engine.VllmEngine/"
+
+    def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
+        super().__init__(channel, target, tensors)
+        self._media = MediaDelivery(tensors)
+
+    async def embed(self, job_id: str, ids: TokenIds, call: Call) -> Sequence[float]:
+        await self._confirm_model()
+        request = pb.EmbedRequest(request_id=job_id, tokenized=pb.TokenizedInput(input_ids=ids))
+        return (await self._ask("Embed", pb.EmbedResponse, request, call)).embedding[:]
+
+    async def describe(self) -> EngineInfo:
+        model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
+        server = await self._ask("GetServerInfo", pb.GetServerInfoResponse)
+        own = await self._own_capabilities() or WorkerCapabilities.of_vllm(model.is_generation)
+        media = media_support(model, server)
+        self._media.dtype = media.dtype
+        self._media.max_message_bytes = own.max_message_bytes
+        self._media.recipient = Recipient(
+            runtime=own.runtime, shm_namespace_id=server.shm_namespace_id, pulls=own.supports_rdma_pull
+        )
+        self._remember_model((model.served_model_name, model.model_path))
+        facts = {key: getattr(model, key) for key in MODEL_LABELS}
+        facts |= {key: getattr(server, key) for key in SERVER_LABELS}
+        if media.modalities:
+            facts |= {key: getattr(server, key) for key in MEDIA_LABELS}
+        facts[PULL_LABEL] = own.supports_rdma_pull
+        return EngineInfo(
+            models=(model.served_model_name or model.model_path,),
+            capabilities=Capabilities(
+                takes_tokens=True,
+                generates=own.generates,
+                embeds=own.embeds,
+                constraints=frozenset(kind for kind in CONSTRAINTS if kind in own.constraints),
+                prompt_logprobs=own.prompt_logprobs,
+                cache_events=own.cache_events,
+                media=media,
+            ),
+            runtime=own.runtime,
+            tokenizer=model.tokenizer_path or model.model_path,
+            context_length=model.max_context_length or None,
+            vocab_size=model.vocab_size or None,
+            block_size=own.block_size or server.block_size or None,
+            sampling_defaults=sampling_defaults(model.default_sampling_params_json),
+            labels={key: label(value) for key, value in facts.items() if value},
+        )
+
+    async def check_health(self) -> None:
+        reply = await self._ask("HealthCheck", pb.HealthCheckResponse)
+        if not reply.healthy:
+            raise WorkerError(f"The worker says that it is unhealthy: {reply.message}")
+
+    async def loads(self) -> Sequence[Load]:
+        await self._confirm_model()
+        request = pb.GetLoadsRequest(include=["core", "disagg", "queues", "memory"])
+        reply = await self._ask("GetLoads", pb.GetLoadsResponse, request)
+        return [Load(**{key: getattr(rank, key) for key in Load.__struct_fields__}) for rank in reply.loads]
+
+    async def model_info(self) -> bytes:
+        return as_json(await self._ask("GetModelInfo", pb.GetModelInfoResponse))
+
+    async def server_info(self) -> bytes:
+        return as_json(await self._ask("GetServerInfo", pb.GetServerInfoResponse))
+
+    async def _model_identity(self) -> object:
+        model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
+        return model.served_model_name, model.model_path
+
+    def _stream(self, job: Job, sink: TokenSink) -> GenerateStream:
+        return GenerateStream(job, sink)
+
+    async def _send(self, job: Job, send: Send, read: Reader) -> None:
+        if job.media or job.links:
+            await self._media.deliver(job, self.tensor_options, send, read)
+        else:
+            await send(generate_request(job), read)
+
+    def _abort_request(self, job_id: str) -> pb.AbortRequest:
+        return pb.AbortRequest(request_ids=[job_id])
+
+    async def _own_capabilities(self) -> WorkerCapabilities | None:
+        try:
+            with WorkerErrors():
+                return WorkerCapabilities.decode(
+                    await self._channel.unary(GET_CAPABILITIES, b"", self._metadata())
+                )
+        except WorkerError as error:
+            if error.status != UNIMPLEMENTED:
+                raise
+            return None

@@ -1,0 +1,39 @@
+"""Frames protobuf fields around a tensor, which the library would copy twice with the interpreter locked."""
+
+from collections.abc import Sequence
+
+from google.protobuf.message import Message
+from smg_grpc_proto.generated.common_pb2 import RemoteTensorHandle, ShmHandle
+
+from herder.wire.shipment import Outgoing, Payload
+from herder.wire.tensors import Buffer
+
+LENGTH_DELIMITED = 2
+
+
+def field(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
+    return [_varint(number << 3 | LENGTH_DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+
+
+def map_entry(number: int, key: str, value: Sequence[Buffer]) -> list[Buffer]:
+    return field(number, field(1, [key.encode()]) + field(2, value))
+
+
+def tensor_data(
+    kind: type[Message], tensor: Outgoing, payload: Payload, inline: str = "inline"
+) -> list[Buffer]:
+    """`kind` is an engine's `TensorData`: they name their fields alike, but number them differently."""
+    head = {"shape": tensor.shape, "dtype": tensor.dtype}
+    if isinstance(payload, ShmHandle | RemoteTensorHandle):
+        reference = {"shm" if isinstance(payload, ShmHandle) else "remote": payload}
+        return [kind(**head, **reference).SerializeToString()]
+    return [kind(**head).SerializeToString(), *field(kind.DESCRIPTOR.fields_by_name[inline].number, payload)]
+
+
+def _varint(value: int) -> bytes:
+    groups = bytearray()
+    while value > 0x7F:
+        groups.append(value & 0x7F | 0x80)
+        value >>= 7
+    groups.append(value)
+    return bytes(groups)

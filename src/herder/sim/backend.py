@@ -1,4 +1,14 @@
-"""The part of a simulated worker that every protocol shares: it plays answers at the engine's pace."""
+"""The part of a simulated worker that every protocol shares: it plays answers at the engine's pace.
+
+A front describes a request on a `SimCall`, its part in a handoff included, and then:
+
+    with backend.recording(call):
+        await backend.admit(call, prompts)
+        reply = backend.script.next_reply(call)
+        await backend.play(call, reply, backend.answers(call, limits, reply), send)
+
+`play` waits for the other legs and hands over to them. Each step may raise `Interrupted`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -15,6 +25,10 @@ from herder.core.capabilities import Load
 from herder.core.prompt import TokenIds
 from herder.sim.answer import Answer, Limits, Step, answer
 from herder.sim.engine import Generation, SimEngine
+from herder.sim.fabric import Fabric
+from herder.sim.legs.base import Leg, Station
+from herder.sim.legs.parallel import ParallelLeg, offer_embedding
+from herder.sim.legs.sequential import CONNECTORS, SequentialLeg
 from herder.sim.script import Interrupted, Reply, Script, SimCall, refusal
 from herder.sim.spec import SimSpec
 from herder.sim.tokenizer import load_tokenizer
@@ -43,19 +57,33 @@ class Backend:
         self.open_calls: set[SimCall] = set()
         self.subscribers: set[Callable[[CacheBatch], None]] = set()
         self.awake = asyncio.Event()
+        self.station = Station(spec, spec.fabric or Fabric())
+        self._legs: dict[SimCall, Leg] = {}
 
     def boot(self) -> None:
         """Resets what a restarted process would lose."""
-        publish = self._publish if self.spec.kv_events else None
-        self.engine = SimEngine(asyncio.get_running_loop(), self.spec.engine, publish)
+        spec, loop = self.spec, asyncio.get_running_loop()
+        self.station.fabric.drop_all_of(self.station.engine_id)
+        self.engines = [
+            SimEngine(loop, spec.engine, partial(self._publish, rank) if spec.kv_events else None)
+            for rank in range(spec.ranks)
+        ]
+        self.engine = self.engines[0]
         self.healthy = True
         self.awake.set()
 
-    def load(self) -> Load:
+    def load(self, rank: int = 0) -> Load:
         """A call whose output is withheld still counts as running."""
-        load = self.engine.load()
-        total = max(load.num_total_reqs, len(self.open_calls))
-        return structs.replace(load, num_total_reqs=total, num_running_reqs=total - load.num_waiting_reqs)
+        load = self.engines[rank].load()
+        total = max(load.num_total_reqs, self._open_on(rank))
+        running = total - load.num_waiting_reqs
+        return structs.replace(load, dp_rank=rank, num_total_reqs=total, num_running_reqs=running)
+
+    def loads(self) -> list[Load]:
+        return [self.load(rank) for rank in range(self.spec.ranks)]
+
+    def flush(self) -> bool:
+        return all([engine.flush() for engine in self.engines])  # noqa: C419 (every rank is asked)
 
     @contextmanager
     def recording(self, call: SimCall) -> Iterator[None]:
@@ -71,14 +99,28 @@ class Backend:
         finally:
             call.outcome = call.outcome or "failed"
             self.open_calls.discard(call)
+            if leg := self._legs.pop(call, None):
+                leg.close(ended=call.outcome == "ended")
 
     async def admit(self, call: SimCall, prompts: Sequence[TokenIds]) -> None:
         call.prompts = prompts
+        self._legs[call] = self._leg_of(call)
+        if call.rank is None:
+            call.rank = min(range(self.spec.ranks), key=self._open_on) if self.spec.ranks > 1 else 0
         call.hold = self.script.holds.take()
         call.failure = self.script.next_failure()
         await self.checkpoint(call, None)
+        if not 0 <= call.rank < self.spec.ranks:
+            raise refusal(f"data_parallel_rank {call.rank} is out of range [0, {self.spec.ranks}).")
         for prompt in prompts:
             self._check(prompt)
+
+    async def encode(self, call: SimCall, room: int) -> None:
+        """In place of `admit` and `play`: leaves the embedding of the call's one item in a room."""
+        await self.admit(call, [])
+        await self.checkpoint(call, 0)
+        offer_embedding(self.station, call, room)
+        await self.checkpoint(call, 1)
 
     async def checkpoint(self, call: SimCall, sent: int | None) -> None:
         """Waits or fails, if that is due after this many messages (None: before the head)."""
@@ -102,6 +144,8 @@ class Backend:
             raise refusal(f"n must be between 1 and {MAX_CHOICES}, got {limits.n}.")
         if "" in limits.stop:
             raise refusal("stop cannot contain an empty string.")
+        if call.leg == "prefill" and self.spec.runtime != "vllm":
+            limits = replace(limits, max_tokens=1, min_tokens=0)
         seeded = [replace(limits, seed=limits.seed + choice) for choice in range(limits.n)]
         answers, messages = [], 0
         for prompt, each in product(call.prompts, seeded):
@@ -115,16 +159,20 @@ class Backend:
     async def play(self, call: SimCall, reply: Reply, answers: Sequence[Answer], send: Send) -> None:
         due: asyncio.Queue[tuple[int, int]] = asyncio.Queue()  # Never longer than the answers.
         n = len(answers) // len(call.prompts)
+        prompts = [call.prompts[choice // n] for choice in range(len(answers))]
+        leg, engine = self._legs[call], self.engines[call.rank or 0]
+        received = [await leg.prepare(choice, prompt) for choice, prompt in enumerate(prompts)]
         call.cached_tokens = reply.cached_tokens or 0
+        # vLLM counts what it was handed as cached; the others leave the count to prefill.
+        counts = reply.cached_tokens is None and (call.leg != "decode" or self.spec.runtime == "vllm")
 
         def on_token(choice: int, generation: Generation) -> None:
-            if generation.produced == 1 and choice % n == 0 and reply.cached_tokens is None:
+            if generation.produced == 1 and choice % n == 0 and counts:
                 call.cached_tokens += generation.cached_tokens
             due.put_nowait((choice, generation.produced - 1))
 
-        engine = self.engine
         generations = [
-            engine.submit(call.prompts[choice // n], len(each.steps), partial(on_token, choice))
+            engine.submit(prompts[choice], len(each.steps), partial(on_token, choice), received[choice])
             for choice, each in enumerate(answers)
         ]
         try:
@@ -132,12 +180,27 @@ class Backend:
                 choice, position = await due.get()
                 await self.checkpoint(call, sent)
                 steps = answers[choice].steps
-                call.sent += steps[position].ids
                 last = position == len(steps) - 1
+                if last and call.leg == "prefill":
+                    leg.hand_over(choice, prompts[choice], partial(engine.pin, prompts[choice]))
+                    await self.checkpoint(call, sent + 1)
+                call.sent += steps[position].ids
                 await send(choice, position, steps[position], answers[choice] if last else None)
         finally:
             for generation in generations:
                 engine.abort(generation)
+
+    def _leg_of(self, call: SimCall) -> Leg:
+        if self.spec.connector in CONNECTORS:
+            return SequentialLeg(self.station, call)
+        return (
+            Leg() if self.spec.connector or self.spec.role == "regular" else ParallelLeg(self.station, call)
+        )
+
+    def _open_on(self, rank: int) -> int:
+        if self.spec.ranks == 1:
+            return len(self.open_calls)
+        return sum(call.rank == rank for call in self.open_calls)
 
     def _check(self, prompt: TokenIds) -> None:
         if not prompt:
@@ -150,6 +213,7 @@ class Backend:
         if max(prompt) >= self.tokenizer.vocab_size:
             raise refusal(f"Token id {max(prompt)} is out of vocabulary")
 
-    def _publish(self, batch: CacheBatch) -> None:
+    def _publish(self, rank: int, batch: CacheBatch) -> None:
+        batch = structs.replace(batch, dp_rank=rank)
         for subscriber in self.subscribers:
             subscriber(batch)

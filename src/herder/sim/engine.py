@@ -49,6 +49,8 @@ class Generation:
     arrived: float
     blocks: list[int]
     held: list[int]
+    received: bool = False
+    """Whether another worker computed its prompt."""
     cached_tokens: int = 0
     produced: int = 0
     finished: bool = False
@@ -89,10 +91,16 @@ class SimEngine:
     def warm_up(self) -> None:
         self._warm_until = self._clock.time() + self.model.warm_up
 
-    def submit(self, ids: TokenIds, output_tokens: int, on_token: Callable[[Generation], None]) -> Generation:
+    def submit(
+        self,
+        ids: TokenIds,
+        output_tokens: int,
+        on_token: Callable[[Generation], None],
+        received: bool = False,
+    ) -> Generation:
         """Calls `on_token` for each token, never from within this call. At the last, `finished` is set."""
         generation = Generation(
-            ids, output_tokens, on_token, self._clock.time(), self.cache.blocks_of(ids), held=[]
+            ids, output_tokens, on_token, self._clock.time(), self.cache.blocks_of(ids), [], received
         )
         self.totals.requests += 1
         self._waiting.append(generation)
@@ -110,9 +118,15 @@ class SimEngine:
         self._retire(generation)
         self._start_prefill(self._clock.time())
 
+    def pin(self, ids: TokenIds) -> Callable[[], None]:
+        """Keeps what is cached of a prompt until the result is called."""
+        blocks = self.cache.match(self.cache.blocks_of(ids))
+        self.cache.pin(blocks)
+        return lambda: self.cache.unpin(blocks)
+
     def flush(self) -> bool:
-        """Empties the cache, unless requests are running."""
-        if self.running:
+        """Empties the cache, unless requests are running or hold blocks."""
+        if self.running or self.cache.pinned:
             return False
         self.cache.drop_idle()
         self._publish([CacheCleared()])
@@ -152,6 +166,8 @@ class SimEngine:
         # The last token is always computed, since its logits are needed.
         usable = max(len(generation.ids) - 1, 0) // model.block_size
         generation.cached_tokens = min(len(generation.held), usable) * model.block_size
+        if generation.received:
+            generation.cached_tokens = len(generation.ids) - 1
 
         # Counting from when the work could have begun keeps late timers from lowering the rate.
         start = max(free_since, generation.arrived)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
+from herder.core.handoff import Role
 from herder.core.prompt import TokenIds
 from herder.sim.tokenizer import SimTokenizer
 from herder.wire.batches import ReceivedItem
@@ -71,6 +72,16 @@ class Hold:
         self.released.set()
 
 
+@dataclass(frozen=True)
+class Room:
+    """Where a request says that a KV cache or an embedding is to be found."""
+
+    host: str
+    port: int | None
+    number: int
+    prefill_rank: int | None = None
+
+
 @dataclass(eq=False)
 class SimCall:
     path: str
@@ -88,6 +99,26 @@ class SimCall:
     outcome: Literal["ended", "aborted", "failed"] | None = None
     failure: Failure | None = None
     hold: Hold | None = None
+
+    # A front fills these in from the request, before `Backend.admit`.
+    id: str = ""
+    rank: int | None = None
+    """The data-parallel rank asked for; once admitted, the one that runs it."""
+    params: Mapping[str, Any] | None = None
+    """A sequential handoff's `kv_transfer_params`."""
+    rooms: Sequence[Room] = ()
+    """A parallel handoff's, one for each choice of each prompt."""
+    embedding_rooms: Mapping[int, Room] = field(default_factory=dict)
+    """By the item's place in `media`."""
+
+    # The backend fills these in.
+    leg: Role = "regular"
+    receipt: Mapping[str, Any] | None = None
+    """The `kv_transfer_params` that prefill returns, set before its last step is sent."""
+
+    @property
+    def room(self) -> Room | None:
+        return self.rooms[0] if self.rooms else None
 
     @property
     def prompt_ids(self) -> list[int]:

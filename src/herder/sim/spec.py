@@ -1,13 +1,17 @@
 """What a simulated worker is."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from herder.core.handoff import Role
 from herder.core.media import MediaSupport
 from herder.settings.transport import TransportSettings
 from herder.sim.engine import EngineModel
+from herder.sim.fabric import Fabric
+
+Runtime = Literal["vllm", "sglang", "tokenspeed", "trtllm", "mlx"]
 
 VLLM_VERSION = "0.32.0"
 VISION = MediaSupport(modalities=frozenset({"image", "video"}))
@@ -29,6 +33,28 @@ class SimSpec:
     tls: tuple[Path | str, Path | str] | None = None
     """The PEM files of the certificate chain and of its key."""
     kept_calls: int = 10_000
+    runtime: Runtime = "vllm"
+    """The engine that it poses as."""
+    version: str = VLLM_VERSION
+    """vLLM's. Over ZMQ it decides the layout of messages."""
+    ranks: int = 1
+    """Data-parallel ranks, each with an engine and a cache of its own."""
+    max_running: int | None = None
+    """Each rank's window; short for the same field of `engine`."""
+
+    # Handoffs.
+    role: Role = "regular"
+    fabric: Fabric | None = None
+    """Shared by the workers that can reach each other. Without one, a worker reaches no other."""
+    kv_connector: str | None = None
+    """vLLM's: `NixlConnector`, the default with a role, or `MooncakeConnector`. Any other moves nothing."""
+    pairing_protocol: str | None = None
+    bootstrap_port: int = 8998
+    """Requests must name it, but nothing listens on it."""
+
+    # ZMQ only.
+    ipc_path: str | None = None
+    handshake_address: str | None = None
 
     # gRPC only.
     kv_events: bool = False
@@ -45,10 +71,18 @@ class SimSpec:
     """Reported in place of the real one, as by a worker on another machine."""
 
     # HTTP only.
-    runtime: Literal["vllm", "sglang"] = "vllm"
-    """The owner named in `/v1/models`. vLLM reports its load in `/metrics`, SGLang in `/v1/loads`."""
     loras: Sequence[str] = ()
     api_key: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_running is not None:
+            object.__setattr__(self, "engine", replace(self.engine, max_running=self.max_running))
+
+    @property
+    def connector(self) -> str | None:
+        if self.runtime != "vllm":
+            return None
+        return self.kv_connector or (None if self.role == "regular" else "NixlConnector")
 
     @property
     def media(self) -> MediaSupport:

@@ -22,6 +22,8 @@ POLL_SECONDS = 0.002
 
 
 class Front(Protocol):
+    """One with a `url` of its own, once it listens, is known by that and not by its port."""
+
     scheme: str
 
     async def listen(self, host: str, port: int) -> int: ...
@@ -42,19 +44,24 @@ def _open_front(protocol: str, backend: Backend) -> Front:
         from herder.sim.openai_http.front import HttpFront
 
         return HttpFront(backend)
-    raise SetupError(f"unknown protocol {protocol!r}; choose grpc or http")
+    if protocol == "zmq":
+        from herder.sim.zmq.front import ZmqFront
+
+        return ZmqFront(backend)
+    raise SetupError(f"unknown protocol {protocol!r}; choose grpc, http or zmq")
 
 
 class SimWorker:
     """Takes the fields of `SimSpec` as options.
 
     Each order applies to the next `times` calls that have none of its kind yet; with `times=None`, to
-    all calls until the next order of its kind. `after` counts messages, by default one a token.
+    all calls until the next order of its kind. `after` counts messages, by default one a token. On a
+    prefill or encode leg, 0 is just before it hands over and 1 just after.
     """
 
     url: str
 
-    def __init__(self, protocol: Literal["grpc", "http"] = "grpc", **options: Any) -> None:
+    def __init__(self, protocol: Literal["grpc", "http", "zmq"] = "grpc", **options: Any) -> None:
         self.protocol = protocol
         self.spec = SimSpec(**options)
         self.model = self.spec.model
@@ -63,8 +70,10 @@ class SimWorker:
         self._front: Front | None = None
         self._holds: list[Hold] = []
         self.tokenizer = self._backend.tokenizer
+        self.fabric = self._backend.station.fabric
+        self.engine_id = self._backend.station.engine_id
         self.calls: list[SimCall] = self._backend.calls
-        """The generation and embedding calls, oldest first."""
+        """The generation, embedding and encode calls, oldest first."""
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -84,7 +93,8 @@ class SimWorker:
         except OSError as error:
             raise SetupError(f"cannot listen on {host}:{self.port}: {error}") from error
         self._front = front
-        self.url = url_of(front.scheme + ("s" if self.spec.tls else ""), host, self.port)
+        scheme = front.scheme + ("s" if self.spec.tls else "")
+        self.url = getattr(front, "url", None) or url_of(scheme, host, self.port)
 
     async def stop(self) -> None:
         """As if killed: every connection is cut, with no goodbye."""
@@ -92,6 +102,7 @@ class SimWorker:
         if front is not None:
             for call in self._backend.open_calls:
                 call.outcome = "failed"
+            self.fabric.drop_all_of(self.engine_id)
             await front.kill()
             await self.idle()
 
@@ -180,9 +191,9 @@ class SimWorker:
     def healthy(self, healthy: bool) -> None:
         self._backend.healthy = healthy
 
-    def skip_kv_events(self, batches: int = 1) -> None:
+    def skip_kv_events(self, batches: int = 1, rank: int = 0) -> None:
         """Leaves a gap in the numbers of the KV event batches."""
-        self.engine.next_sequence += batches
+        self.engines[rank].next_sequence += batches
 
     def restart_engine(self) -> None:
         """Keeps its connections, but its cache is empty and its KV events start again at 0."""
@@ -202,6 +213,11 @@ class SimWorker:
     @property
     def engine(self) -> SimEngine:
         return self._backend.engine
+
+    @property
+    def engines(self) -> Sequence[SimEngine]:
+        """One for each rank."""
+        return self._backend.engines
 
     @property
     def running(self) -> int:

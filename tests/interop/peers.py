@@ -1,6 +1,7 @@
 """Starts real vLLM and real SMG, on loopback."""
 
 import contextlib
+import json
 import os
 import socket
 import time
@@ -23,6 +24,9 @@ ON_LOOPBACK_AND_SMALL = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    "VLLM_NIXL_SIDE_CHANNEL_HOST": "127.0.0.1",
+    "UCX_NET_DEVICES": "lo",
+    "UCX_TLS": "sm,tcp,self",
 }
 VLLM_FLAGS = (
     *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "16", "--gpu-memory-utilization", "0.1"),
@@ -52,11 +56,11 @@ def wait_until_up(running, answers):
 
 
 @contextlib.contextmanager
-def vllm(folder, model, name, protocol, *flags):
+def vllm(folder, model, name, protocol, *flags, **environment):
     """The model is named by a relative path, so that recordings hold no path of the machine."""
     (folder / name).symlink_to(model)
     port = free_port()
-    variables = [f"{key}={value}" for key, value in ON_LOOPBACK_AND_SMALL.items()]
+    variables = [f"{key}={value}" for key, value in (ON_LOOPBACK_AND_SMALL | environment).items()]
     command = ("env", "-C", str(folder), "-u", "PYTHONDONTWRITEBYTECODE", *variables, peer("HERDER_VLLM"))
     mode = ["--grpc"] * (protocol == "grpc")
     running = Running(
@@ -68,6 +72,20 @@ def vllm(folder, model, name, protocol, *flags):
         else:
             wait_until_up(running, lambda: urllib.request.urlopen(f"http://127.0.0.1:{port}/health"))
         yield f"{protocol}://127.0.0.1:{port}"
+
+
+def nixl_vllm(folder, model, name, protocol, role, *flags, **environment):
+    """A prefill or a decode worker. It runs in `folder / role`, which also holds its log."""
+    connector = {
+        "kv_connector": "NixlConnector",
+        "kv_role": {"prefill": "kv_producer", "decode": "kv_consumer"}[role],
+        "kv_buffer_device": "cpu",
+        "kv_connector_extra_config": {"num_threads": 0},
+    }
+    (folder / role).mkdir()
+    flags = ("--kv-transfer-config", json.dumps(connector), *flags)
+    environment["VLLM_NIXL_SIDE_CHANNEL_PORT"] = free_port()
+    return vllm(folder / role, model, name, protocol, *flags, **environment)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,22 @@ from herder.settings.transport import TransportSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSettings(TransportSettings):
+class HandoffSettings:
+    """Built-in engine: handoffs"""
+
+    handoff_transport: Literal["auto", "nixl", "plain"] = setting(
+        "auto", "How KV and embeddings move between workers; auto is NIXL where it works, else plain gRPC."
+    )
+    handoff_ttl_secs: float | None = setting(
+        None, "How long an unclaimed handoff is kept; 30 for KV and 600 for embeddings by default.", minimum=0
+    )
+    max_handoffs: int = setting(1024, "Unclaimed handoffs; past this, the oldest expires.", minimum=1)
+    handoff_timeout_secs: float = setting(60, "The longest that a pull may take.", minimum=0.01)
+    encoder_flush_ms: float = setting(5, "How long an encoder waits to fill a batch.", minimum=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings(HandoffSettings, TransportSettings):
     """Built-in engine"""
 
     served_model_name: str | None = setting(None, "The name that clients ask for; MODEL by default.")
@@ -56,5 +71,20 @@ class WorkerListenSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerSettings(WorkerListenSettings, EngineSettings, LogSettings):
+class RoleSettings:
+    """Role"""
+
+    role: Literal["regular", "prefill", "decode", "encode"] = setting(
+        "regular", "Its part in a split deployment. Prefill and decode workers take whole requests too."
+    )
+    handoff_host: str | None = setting(
+        None, "The IP address at which other workers reach it; by default, the one that faces the gateway."
+    )
+    handoff_peers: tuple[str, ...] = setting(
+        (), "Networks that it may pull from, such as 10.0.0.0/8; only loopback if it listens there."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings(WorkerListenSettings, RoleSettings, EngineSettings, LogSettings):
     pass

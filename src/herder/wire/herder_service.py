@@ -1,6 +1,6 @@
 """Herder's own gRPC service, for what vLLM's cannot carry. A worker without it lacks these capabilities.
 
-Messages are JSON, and unknown fields are ignored, so either end may be the newer release.
+Messages are JSON unless noted, and unknown fields are ignored, so either end may be newer.
 """
 
 from collections.abc import Awaitable, Callable
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Self, get_args
 
 import msgspec
 
+from herder.core.handoff import Role
+from herder.core.media import Modality
 from herder.core.request import ConstraintKind
 
 if TYPE_CHECKING:
@@ -16,6 +18,13 @@ if TYPE_CHECKING:
 SERVICE = "herder.v1.Worker"
 GET_CAPABILITIES = f"/{SERVICE}/GetCapabilities"
 """Unary. The request is empty and the reply is a `WorkerCapabilities`."""
+GET_COUNTERS = f"/{SERVICE}/GetCounters"
+"""Unary. The request is empty and the reply maps names to integers."""
+ENCODE = f"/{SERVICE}/Encode"
+"""Unary. The request is vLLM's `GenerateRequest` with one item, and the reply the `Rendezvous` at which its
+embeddings wait. vLLM's `Abort` frees them."""
+EMBEDDINGS_KEY = "remote_embeddings"
+"""In a prefill job's `kv_transfer_params`: a `Rendezvous` for each item, in prompt order."""
 PULL_LABEL = "supports_rdma_pull"
 MAX_MESSAGE_BYTES = 256 * 2**20
 """What the built-in engine takes."""
@@ -33,6 +42,10 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     block_size: int | None = None
     supports_rdma_pull: bool = False
     max_message_bytes: int = MAX_MESSAGE_BYTES
+    role: Role | None = None
+    """Set if it was started for one part of a split deployment."""
+    encodes: frozenset[Modality] = frozenset()
+    takes_embeddings: bool = False
 
     @classmethod
     def of_vllm(cls, generates: bool, supports_rdma_pull: bool = False) -> Self:

@@ -1,31 +1,39 @@
 """Engines that speak vLLM's gRPC service: vLLM itself, and the built-in engine."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import get_args
 
+import msgspec
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.call import Call
 from herder.core.capabilities import Capabilities, EngineInfo, Load
 from herder.core.errors import WorkerError
+from herder.core.handoff import Rendezvous
 from herder.core.job import Job, TokenSink
+from herder.core.media import MediaItem
 from herder.core.prompt import TokenIds
 from herder.core.request import ConstraintKind
 from herder.engines.base import Target
 from herder.engines.failures import WorkerErrors
 from herder.engines.grpc.service import UNIMPLEMENTED, GrpcEngine, Reader, Send, as_json, sampling_defaults
 from herder.engines.grpc.vllm.delivery import MediaDelivery
+from herder.engines.grpc.vllm.encode import encode_job, read_rendezvous
 from herder.engines.grpc.vllm.generate import GenerateStream, generate_request
+from herder.engines.grpc.vllm.handoff import handoff_support, kv_facts
 from herder.engines.grpc.vllm.media import media_support
 from herder.engines.http_reports import label
 from herder.net.grpc import GrpcChannel
-from herder.wire.herder_service import GET_CAPABILITIES, PULL_LABEL, WorkerCapabilities
+from herder.net.http2 import Body
+from herder.wire.herder_service import ENCODE, GET_CAPABILITIES, GET_COUNTERS, PULL_LABEL, WorkerCapabilities
 from herder.wire.paths import Recipient
 from herder.wire.sender import TensorSender
 
 CONSTRAINTS: frozenset[ConstraintKind] = frozenset(get_args(ConstraintKind))
 MODEL_LABELS = ("model_path", "served_model_name", "tokenizer_path", "model_type", "max_context_length")
-SERVER_LABELS = ("data_parallel_size", "block_size", "max_num_seqs", "model_dtype", "kv_role", "kv_connector")
+SERVER_LABELS = ("data_parallel_size", "block_size", "max_num_seqs", "model_dtype", "pairing_protocol")
+KV_LABELS = ("kv_role", "kv_connector")
 MEDIA_LABELS = ("shm_namespace_id", "mm_device_do_normalize", "mm_processor", "multimodal_encoder_dtype")
 
 
@@ -41,10 +49,31 @@ class VllmGrpc(GrpcEngine):
         request = pb.EmbedRequest(request_id=job_id, tokenized=pb.TokenizedInput(input_ids=ids))
         return (await self._ask("Embed", pb.EmbedResponse, request, call)).embedding[:]
 
+    @asynccontextmanager
+    async def encode(self, item: MediaItem, call: Call) -> AsyncIterator[Rendezvous]:
+        await self._confirm_model()
+        job = encode_job(item)
+        replies: list[bytes] = []
+
+        async def send(request: Body, read: Reader) -> None:
+            with WorkerErrors():
+                await self._channel.stream(ENCODE, request, read, self._metadata(call))
+
+        def keep(message: bytes) -> bool:
+            replies.append(message)
+            return len(replies) == 1
+
+        try:
+            await self._send(job, send, keep)
+            yield read_rendezvous(replies)
+        finally:
+            self.abort(job.id, call)
+
     async def describe(self) -> EngineInfo:
         model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
         server = await self._ask("GetServerInfo", pb.GetServerInfoResponse)
-        own = await self._own_capabilities() or WorkerCapabilities.of_vllm(model.is_generation)
+        said = await self._ask_herder(GET_CAPABILITIES)
+        own = WorkerCapabilities.decode(said) if said else WorkerCapabilities.of_vllm(model.is_generation)
         media = media_support(model, server)
         self._media.dtype = media.dtype
         self._media.max_message_bytes = own.max_message_bytes
@@ -53,7 +82,7 @@ class VllmGrpc(GrpcEngine):
         )
         self._remember_model((model.served_model_name, model.model_path))
         facts = {key: getattr(model, key) for key in MODEL_LABELS}
-        facts |= {key: getattr(server, key) for key in SERVER_LABELS}
+        facts |= {key: getattr(server, key) for key in SERVER_LABELS + KV_LABELS}
         if media.modalities:
             facts |= {key: getattr(server, key) for key in MEDIA_LABELS}
         facts[PULL_LABEL] = own.supports_rdma_pull
@@ -67,12 +96,19 @@ class VllmGrpc(GrpcEngine):
                 prompt_logprobs=own.prompt_logprobs,
                 cache_events=own.cache_events,
                 media=media,
+                handoff=handoff_support(own),
+                encodes=own.encodes,
+                takes_embeddings=own.takes_embeddings,
+                pins_ranks=True,
             ),
             runtime=own.runtime,
             tokenizer=model.tokenizer_path or model.model_path,
             context_length=model.max_context_length or None,
             vocab_size=model.vocab_size or None,
             block_size=own.block_size or server.block_size or None,
+            ranks=max(server.data_parallel_size, 1),
+            max_running=max(server.max_num_seqs, 0) or None,
+            kv=kv_facts(server, own),
             sampling_defaults=sampling_defaults(model.default_sampling_params_json),
             labels={key: label(value) for key, value in facts.items() if value},
         )
@@ -92,7 +128,10 @@ class VllmGrpc(GrpcEngine):
         return as_json(await self._ask("GetModelInfo", pb.GetModelInfoResponse))
 
     async def server_info(self) -> bytes:
-        return as_json(await self._ask("GetServerInfo", pb.GetServerInfoResponse))
+        info = as_json(await self._ask("GetServerInfo", pb.GetServerInfoResponse))
+        if counters := await self._ask_herder(GET_COUNTERS):
+            return msgspec.json.encode({**msgspec.json.decode(info), "counters": msgspec.Raw(counters)})
+        return info
 
     async def _model_identity(self) -> object:
         model = await self._ask("GetModelInfo", pb.GetModelInfoResponse)
@@ -102,20 +141,20 @@ class VllmGrpc(GrpcEngine):
         return GenerateStream(job, sink)
 
     async def _send(self, job: Job, send: Send, read: Reader) -> None:
+        rank = self._target.url.rank
         if job.media or job.links:
-            await self._media.deliver(job, self.tensor_options, send, read)
+            await self._media.deliver(job, rank, self.tensor_options, send, read)
         else:
-            await send(generate_request(job), read)
+            await send(generate_request(job, rank), read)
 
     def _abort_request(self, job_id: str) -> pb.AbortRequest:
         return pb.AbortRequest(request_ids=[job_id])
 
-    async def _own_capabilities(self) -> WorkerCapabilities | None:
+    async def _ask_herder(self, method: str) -> bytes | None:
+        """None from a worker that lacks this part of Herder's own service."""
         try:
             with WorkerErrors():
-                return WorkerCapabilities.decode(
-                    await self._channel.unary(GET_CAPABILITIES, b"", self._metadata())
-                )
+                return await self._channel.unary(method, b"", self._metadata())
         except WorkerError as error:
             if error.status != UNIMPLEMENTED:
                 raise

@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.errors import Fault, WorkerError
+from herder.core.handoff import Receipt
 from herder.core.job import Job, JobEnd, Logprob, TokenSink
 from herder.core.request import Constraint
 from herder.engines.grpc.packed_ids import add_ids
+from herder.engines.grpc.vllm.handoff import add_leg, read_receipt
 from herder.wire.batches import MODALITY_NUMBERS
 
 INT32_MAX = 2**31 - 1
 SMALLEST_FLOAT = 1e-9
 """Anything smaller could round to the wire's 0, which means "unset"."""
 DEFAULT_MAX_LOGPROBS = 20
+NO_RECEIPT = Receipt()
 
 
-def generate_request(job: Job) -> bytes:
+def generate_request(job: Job, rank: int | None = None) -> bytes:
     sampling = job.sampling
-    request = pb.GenerateRequest(request_id=job.id, stream=True)
+    request = pb.GenerateRequest(request_id=job.id, stream=True, data_parallel_rank=rank)
     add_ids(request.tokenized, "input_ids", job.ids)
     params = request.sampling_params
     params.n = 1
@@ -48,6 +51,7 @@ def generate_request(job: Job) -> bytes:
         _constrain(params, job.constraint)
     for link in job.links:
         request.media_refs.items.add(modality=MODALITY_NUMBERS[link.modality], url=link.url)
+    add_leg(request, job)
     return request.SerializeToString()
 
 
@@ -131,4 +135,5 @@ class GenerateStream:
         if not self._started:
             self._start(complete)
         matched = complete.matched_token_id if complete.HasField("matched_token_id") else None
-        self.end = JobEnd("stop", matched) if reason == "stop" else JobEnd("length")
+        receipt = read_receipt(complete) if self._job.leg and self._job.leg.role == "prefill" else NO_RECEIPT
+        self.end = JobEnd("stop", matched, receipt) if reason == "stop" else JobEnd("length", None, receipt)

@@ -1,22 +1,23 @@
 """Media in vLLM's terms: what a worker takes, and items as one batch for each modality."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import cast
 
 from msgspec import Struct
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
-from smg_grpc_proto.generated.common_pb2 import RemoteTensorHandle, ShmHandle
 
 from herder.core.media import Dtype, MediaItem, MediaSupport, Modality, Tensor
+from herder.engines.grpc.framing import field, map_entry, tensor_data
 from herder.wire.batches import DEFAULT_ENCODER_KEY, MODALITY_NUMBERS
 from herder.wire.shipment import Outgoing, Payload
 from herder.wire.tensors import BadTensor, Buffer, joined_shape, padded
 
 VISION: tuple[Modality, ...] = ("image", "video")
 HALF_DTYPES = ("bfloat16", "float16")
-LENGTH_DELIMITED = 2
+POSITION_KEYS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts", "video_second_per_grid")
+"""The tensors from which M-RoPE positions follow."""
 
 
 def media_support(model: pb.GetModelInfoResponse, server: pb.GetServerInfoResponse) -> MediaSupport:
@@ -41,37 +42,35 @@ def media_support(model: pb.GetModelInfoResponse, server: pb.GetServerInfoRespon
 class Batch(Struct, frozen=True):
     layout: pb.MultimodalInputs
     """Everything but the tensors."""
-    encoder_input: Outgoing
+    encoder_input: Outgoing | None
     side_tensors: dict[str, Outgoing]
 
 
-def batches(items: Sequence[MediaItem], dtype: Dtype) -> list[Batch]:
-    """Touches no tensor's bytes."""
+def batches(items: Sequence[MediaItem], dtype: Dtype | None) -> list[Batch]:
+    """Touches no tensor's bytes. Without a `dtype`, it leaves out all that only an encoder reads."""
     groups = ([item for item in items if item.modality == modality] for modality in MODALITY_NUMBERS)
-    return [_batch(group, dtype) for group in groups if group]
+    return [_batch(group, dtype) if dtype else _bare_batch(group) for group in groups if group]
 
 
 def tensors_of(all_batches: Iterable[Batch]) -> list[Outgoing]:
-    return [tensor for batch in all_batches for tensor in (batch.encoder_input, *batch.side_tensors.values())]
+    tensors = (each for batch in all_batches for each in (batch.encoder_input, *batch.side_tensors.values()))
+    return [each for each in tensors if each is not None]
 
 
 def encode_batches(all_batches: Sequence[Batch], payloads: Iterable[Payload]) -> list[Buffer]:
-    """Fields to append to an encoded `GenerateRequest`, with `payloads` in the order of `tensors_of`.
-
-    Protobuf would copy a tensor twice, with the interpreter locked, so the fields around it are framed here.
-    """
+    """Fields to append to an encoded `GenerateRequest`, with `payloads` in the order of `tensors_of`."""
     remaining = iter(payloads)
     pieces: list[Buffer] = []
     for index, batch in enumerate(all_batches):
         fields: list[Buffer] = [batch.layout.SerializeToString()]
-        fields += _field(
-            pb.MultimodalInputs.PIXEL_VALUES_FIELD_NUMBER, _tensor(batch.encoder_input, remaining)
-        )
+        if batch.encoder_input is not None:
+            data = tensor_data(pb.TensorData, batch.encoder_input, next(remaining))
+            fields += field(pb.MultimodalInputs.PIXEL_VALUES_FIELD_NUMBER, data)
         for name, tensor in batch.side_tensors.items():
-            entry = _field(1, [name.encode()]) + _field(2, _tensor(tensor, remaining))
-            fields += _field(pb.MultimodalInputs.MODEL_SPECIFIC_TENSORS_FIELD_NUMBER, entry)
+            data = tensor_data(pb.TensorData, tensor, next(remaining))
+            fields += map_entry(pb.MultimodalInputs.MODEL_SPECIFIC_TENSORS_FIELD_NUMBER, name, data)
         request = pb.GenerateRequest
-        pieces += _field(
+        pieces += field(
             request.EXTRA_MM_INPUTS_FIELD_NUMBER if index else request.MM_INPUTS_FIELD_NUMBER, fields
         )
     return pieces
@@ -89,15 +88,8 @@ def _batch(items: Sequence[MediaItem], dtype: Dtype) -> Batch:
         raise BadTensor(
             f"This model takes a request's {first.modality}s in one tensor, so they must have one size"
         )
-    layout = pb.MultimodalInputs(
-        modality=MODALITY_NUMBERS[first.modality],
-        im_token_id=first.placeholder_token,
-        mm_placeholders=[
-            pb.PlaceholderRange(offset=each.span.offset, length=each.span.length) for each in items
-        ],
-        mm_hashes=[each.hash for each in items],
-        keep_on_cpu_keys=sorted(first.cpu_keys),
-    )
+    layout = _placeholders(items)
+    layout.keep_on_cpu_keys.extend(sorted(first.cpu_keys))
     if first.encoder_key != DEFAULT_ENCODER_KEY:
         layout.encoder_input_key = first.encoder_key
     identity = (first.modality, dtype, *layout.mm_hashes)
@@ -120,6 +112,27 @@ def _batch(items: Sequence[MediaItem], dtype: Dtype) -> Batch:
                 layout.keep_on_cpu_keys.append(sizes)
     layout.batched_keys.extend(name for name in (first.encoder_key, *sides) if name not in layout.flat_keys)
     return Batch(layout, main, {name: _side(each, (*identity, name)) for name, each in sides.items()})
+
+
+def _bare_batch(items: Sequence[MediaItem]) -> Batch:
+    first, layout = items[0], _placeholders(items)
+    names = [name for name in POSITION_KEYS if name in first.side_tensors]
+    layout.batched_keys.extend(names)
+    layout.keep_on_cpu_keys.extend(name for name in names if name in first.cpu_keys)
+    identity = (first.modality, *layout.mm_hashes)
+    sides = {name: _side([each.side_tensors[name] for each in items], (*identity, name)) for name in names}
+    return Batch(layout, None, sides)
+
+
+def _placeholders(items: Sequence[MediaItem]) -> pb.MultimodalInputs:
+    return pb.MultimodalInputs(
+        modality=MODALITY_NUMBERS[items[0].modality],
+        im_token_id=items[0].placeholder_token,
+        mm_placeholders=[
+            pb.PlaceholderRange(offset=each.span.offset, length=each.span.length) for each in items
+        ],
+        mm_hashes=[each.hash for each in items],
+    )
 
 
 def _layouts(
@@ -147,28 +160,3 @@ def _side(tensors: Sequence[Tensor], identity: tuple[str, ...]) -> Outgoing:
 
 def _parts(tensors: Sequence[Tensor], shape: tuple[int, ...]) -> list[Buffer]:
     return [padded(each, shape[1:]).data for each in tensors]
-
-
-def _tensor(tensor: Outgoing, payloads: Iterator[Payload]) -> list[Buffer]:
-    message = pb.TensorData(shape=tensor.shape, dtype=tensor.dtype)
-    payload = next(payloads)
-    if isinstance(payload, ShmHandle):
-        message.shm.CopyFrom(payload)
-    elif isinstance(payload, RemoteTensorHandle):
-        message.remote.CopyFrom(payload)
-    else:
-        return [message.SerializeToString(), *_field(pb.TensorData.INLINE_FIELD_NUMBER, payload)]
-    return [message.SerializeToString()]
-
-
-def _field(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
-    return [_varint(number << 3 | LENGTH_DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
-
-
-def _varint(value: int) -> bytes:
-    groups = bytearray()
-    while value > 0x7F:
-        groups.append(value & 0x7F | 0x80)
-        value >>= 7
-    groups.append(value)
-    return bytes(groups)

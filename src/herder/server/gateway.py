@@ -37,6 +37,7 @@ class Gateway:
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
         self._services = Services(settings)
+        self.fleet = self._services.fleet  # For `herder serve`; not public.
         self._background = Background(self._services)
         self._front = Front(settings, self._services.metrics)
 

@@ -30,6 +30,8 @@ class Member:
         self.problem: str | None = None
         self.draining = False
         self.leaving = False
+        self.origin: str | None = None
+        """Set if discovery added it. Discovery touches no other."""
         self.check_now = asyncio.Event()
         self._counters = counters
         self._changed = changed

@@ -133,7 +133,7 @@ class Fleet:
         self.remove(member)
         for url in urls:
             if url not in self._by_url and len(self.members) < MAX_WORKERS:
-                self.add(msgspec.structs.replace(worker.spec, url=url))
+                self.add(msgspec.structs.replace(worker.spec, url=url)).origin = member.origin
 
     async def _drain_and_forget(self, member: Member) -> None:
         worker = member.worker

@@ -2,6 +2,7 @@
 
 from herder.agent.loop import ToolLoop
 from herder.core.metrics import Metrics
+from herder.fleet.discovery.service import Discovery
 from herder.fleet.registry import Fleet
 from herder.pipeline.catalog import Catalog
 from herder.pipeline.format_loader import FormatLoader
@@ -19,6 +20,7 @@ class Services:
         self.settings = settings
         self.metrics = Metrics(settings.prometheus_duration_buckets)
         self.fleet = Fleet(settings, self.metrics)
+        self.discovery = Discovery(settings, self.fleet, self.metrics)
         self.router = Router(settings, self.metrics)
         self.formats = FormatLoader(settings, self.fleet)
         self.fleet.observers += [self.router, self.formats]
@@ -33,10 +35,12 @@ class Services:
         await self.store.start()
         await self.formats.start()
         await self.fleet.start()
+        await self.discovery.start()
         await self.tools.start()
 
     async def close(self) -> None:
         await self.tools.close()
+        await self.discovery.close()
         await self.fleet.close()
         await self.formats.close()
         await self.lanes.media.close()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from herder.settings.discovery import DiscoverySettings
 from herder.settings.mcp import McpSettings
 from herder.settings.media import MediaSettings
 from herder.settings.routing import RoutingSettings
@@ -170,6 +171,7 @@ class LogSettings:
 class GatewaySettings(
     ListenSettings,
     FleetSettings,
+    DiscoverySettings,
     RoutingSettings,
     SplitSettings,
     HealthSettings,

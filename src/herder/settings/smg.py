@@ -52,11 +52,6 @@ _IGNORED = (
         "Herder bounds each request's media and the requests in flight, and logs no timings",
         "--multimodal-max-inflight-bytes= --log-mm-timing",
     ),
-    (
-        "it tunes worker discovery, which Herder lacks",
-        """--discovery-check-interval-secs= --service-discovery-port= --service-discovery-namespace=
-        --kv-connector-annotation= --kv-engine-id-annotation=""",
-    ),
     ("Herder has a fixed bound on background responses", "--max-background-responses="),
     (
         "it tunes the Oracle backend, which Herder lacks",
@@ -72,11 +67,6 @@ _IGNORED = (
 )
 
 _REFUSED = (
-    (
-        "Herder does not discover workers; use --worker-urls or POST /workers",
-        """--service-discovery --discovery-provider= --discovery-file= --selector... --encode-selector...
-        --prefill-selector... --decode-selector... --model-id-from=""",
-    ),
     ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     (
         "Herder does not store history in Oracle; use --history-backend postgres, redis or sqlite",
@@ -147,7 +137,7 @@ SMG_SERVE_FLAGS = foreign_flags(
     "accepted", ("usage always holds the cached tokens", "--enable-token-usage-details")
 ) + foreign_flags(
     "refused",
-    ("the built-in engine speaks only gRPC", "--connection-mode=grpc --servicer-impl=python"),
+    ("for vLLM's Rust servicer, set SMG_VLLM_SERVICER_IMPL=rust", "--servicer-impl=python"),
     ("the built-in engine runs a model on one device", "--tensor-parallel-size=1"),
 )
 

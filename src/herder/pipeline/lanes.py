@@ -148,7 +148,7 @@ class Lanes:
                 )
                 query.media, query.links = prompt.media, prompt.links
                 self._router.study(query)
-                prepared.append((prompt, query))
+                prepared.append((prompt.lightened(), query))
             return prepared
 
         size = prompt_bytes(request) // (HASHING_ADVANTAGE if rendered else 1)

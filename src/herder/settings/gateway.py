@@ -109,7 +109,7 @@ class ModelSettings(ParserSettings):
     chat_template: str | None = setting(None, "A Jinja file to use in place of the model's template.")
     disable_tokenizer_autoload: bool = setting(False, "Load no tokenizer that a flag does not name.")
     tokenizer_cache_l1_max_memory: int = setting(
-        32 * 2**20, "Bytes for the ids of recently seen prompt segments; 0 turns the cache off.", minimum=0
+        16 * 2**20, "Bytes for the ids of recently seen prompt segments; 0 turns the cache off.", minimum=0
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar, Protocol, TypeVar
 
@@ -92,6 +93,8 @@ class GrpcEngine(ABC):
         stream, metadata = self._stream(job, sink), self._metadata(call)
 
         async def send(request: Body, read: Reader) -> None:
+            if isinstance(request, bytes):
+                request = deque([request])  # Sending empties it, so a long answer does not hold the prompt.
             with WorkerErrors():
                 await self._channel.stream(self.service + "Generate", request, read, metadata, call.flow)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
+from herder.core.prompt import ENDING_CHARS
 from herder.formats.parsing.cursor import Cursor, Step
 from herder.formats.parsing.patterns import Patterns, fill
 from herder.formats.parsing.values import Schema
@@ -126,7 +127,7 @@ class ThoughtFormat:
     """Whether the opening marker is mere text once the answer has begun."""
 
     def is_open_after(self, prompt: str) -> bool:
-        ending = prompt[-256:].rstrip()
+        ending = prompt[-ENDING_CHARS:].rstrip()
         if ending.endswith(self.close.strip()):
             return False
         return self.starts_inside or ending.endswith(self.open.strip())

@@ -5,12 +5,13 @@ import pytest
 
 from herder.core.errors import HerderError
 from herder.core.metrics import Metrics
+from herder.peers.limits import Limits
 from herder.pipeline.admission import Admission
 from herder.settings.gateway import RequestSettings
 
 
 def admission(**settings):
-    return Admission(RequestSettings(**settings), Metrics())
+    return Admission(RequestSettings(**settings), Metrics(), Limits())
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -8,14 +8,15 @@ from contextlib import asynccontextmanager
 from herder.core.call import Call
 from herder.core.errors import HerderError, Unavailable
 from herder.core.metrics import Metrics
+from herder.peers.limits import Limits
 from herder.pipeline.admission import Admission
 from herder.settings.gateway import RequestSettings
 
 
 class Gate:
-    def __init__(self, settings: RequestSettings, metrics: Metrics) -> None:
+    def __init__(self, settings: RequestSettings, metrics: Metrics, limits: Limits) -> None:
         self._timeout = settings.request_timeout_secs
-        self._admission = Admission(settings, metrics)
+        self._admission = Admission(settings, metrics, limits)
         self._deadlines: set[asyncio.Timeout] = set()
         self._closed = False
         self.draining = False

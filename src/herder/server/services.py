@@ -4,6 +4,7 @@ from herder.agent.loop import ToolLoop
 from herder.core.metrics import Metrics
 from herder.fleet.discovery.service import Discovery
 from herder.fleet.registry import Fleet
+from herder.peers.peers import Peers
 from herder.pipeline.catalog import Catalog
 from herder.pipeline.format_loader import FormatLoader
 from herder.pipeline.gate import Gate
@@ -19,6 +20,7 @@ class Services:
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
         self.metrics = Metrics(settings.prometheus_duration_buckets)
+        self.peers = Peers()
         self.fleet = Fleet(settings, self.metrics)
         self.discovery = Discovery(settings, self.fleet, self.metrics)
         self.router = Router(settings, self.metrics)
@@ -27,7 +29,7 @@ class Services:
         self.catalog = Catalog(settings, self.fleet, self.formats)
         self.store = store_for(settings)
         self.offload = Offload()
-        self.gate = Gate(settings, self.metrics)
+        self.gate = Gate(settings, self.metrics, self.peers.limits)
         self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
         self.tools = ToolLoop(settings, self.lanes.generate, ledger_in(self.store), self.metrics)
 

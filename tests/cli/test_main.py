@@ -4,7 +4,7 @@ import pytest
 
 import herder
 from herder.cli.main import COMMANDS, main
-from tests.cli.commands import run
+from tests.cli.commands import FREE_PORTS, run
 
 
 def test_version(capsys):
@@ -27,8 +27,8 @@ def test_a_mistake_is_one_line(capsys, argv, line):
 
 
 def test_serve_does_not_pass_its_own_engine_off_as_another(capsys):
-    assert main(["serve", "m", "--backend", "vllm"]) == 1
-    assert "--backend vllm is not supported" in capsys.readouterr().err
+    assert main(["serve", "m", "--backend", "vllm", *FREE_PORTS]) == 1
+    assert "vllm is not installed for" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["serve", "worker"])

@@ -9,24 +9,24 @@ import psutil
 import pytest
 
 from herder.cli import supervisor
-from herder.cli.replicas import replica_environ, reserved_ports
-from herder.cli.supervisor import Supervisor
+from herder.cli.builtin_workers import until_reported
+from herder.cli.replicas import engine_environ, replica_environ, reserved_ports
+from herder.cli.supervisor import Program, Supervisor
 from herder.cli.welcome import examples, welcome
 from herder.core.errors import SetupError
-from herder.settings.commands import WorkerCommandSettings
 from tests.cli.commands import alive, until
 
 
 def supervise(script, startup_timeout=120):
     command = (sys.executable, "-S", "-c", f"import json, os, signal, sys, time\n{script}")
-    settings = WorkerCommandSettings(model_path="m", port=7)
-    return Supervisor(settings, environ=os.environ, startup_timeout=startup_timeout, command=command)
+    program = Program(command=command, environ=os.environ, greeting=b"m\n", until_ready=until_reported)
+    return Supervisor("the worker", program, startup_timeout)
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("print(json.dumps({'error': 'no model ' + json.loads(input())['model_path']}))", "^no model m$"),
+        ("print(json.dumps({'error': 'no model ' + input()}))", "^no model m$"),
         ("sys.exit(3)", "exited with status 3 before it was ready"),
         ("os.kill(os.getpid(), 9)", "SIGKILL, as when memory runs out"),
     ],
@@ -85,6 +85,17 @@ def test_replicas_share_out_the_gpus():
     assert gpus == ["2", "5", "2"]
     assert replica_environ(environ, 0, 2, "cuda:1")["CUDA_VISIBLE_DEVICES"] == "2, 5"
     assert replica_environ(environ, 0, 1, "auto") == environ
+
+
+def test_another_engine_gets_gpus_of_its_own():
+    def shares(environ, count, each):
+        return [engine_environ(environ, at, count, each)["CUDA_VISIBLE_DEVICES"] for at in range(count)]
+
+    assert shares({"CUDA_VISIBLE_DEVICES": "4,5,6,7,0"}, 2, 2) == ["4,5", "6,7"]
+    assert shares({"CUDA_VISIBLE_DEVICES": "3,3"}, 2, 1) == ["3", "3"]
+    assert shares({"CUDA_VISIBLE_DEVICES": ""}, 2, 1) == ["", ""]
+    with pytest.raises(SetupError, match="2 workers need 4 GPUs, and only 3 can be seen"):
+        shares({"CUDA_VISIBLE_DEVICES": "0,1,2"}, 2, 2)
 
 
 def test_the_request_to_try_survives_the_shell():

@@ -2,41 +2,47 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
 import signal
-import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import asdict
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 
+from herder.cli.races import first_of
 from herder.core.errors import SetupError
-from herder.settings.commands import WorkerCommandSettings
 
 log = logging.getLogger(__name__)
 
-# -P: a file in the user's working folder must not shadow a module.
-WORKER_COMMAND = (sys.executable, "-P", "-m", "herder.cli.supervised")
 FIRST_BACKOFF_SECS = 0.5
 LONGEST_BACKOFF_SECS = 30
 STABLE_SECS = 60
-STOP_SECS = 5
+STOP_SECS = 10
+
+# The kernel closes the pipe however the parent ends, so this covers SIGKILL too, on any Unix.
+_TETHER = 'exec 3<&0; (read -r _ <&3; kill -s KILL -- -$$) >/dev/null 2>&1 & exec "$@" </dev/null 3<&- >&2'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    command: Sequence[str]
+    environ: Mapping[str, str]
+    greeting: bytes = b""
+    """For its standard input, which stays open while the parent lives."""
+    until_ready: Callable[[Process], Awaitable[None]]
+
+
+def tethered(command: Sequence[str]) -> list[str]:
+    """Makes a program that knows nothing of Herder die with it, and print to standard error."""
+    return ["/bin/sh", "-c", _TETHER, "herder", *command]
 
 
 class Supervisor:
-    def __init__(
-        self,
-        settings: WorkerCommandSettings,
-        *,
-        environ: Mapping[str, str],
-        startup_timeout: float,
-        command: Sequence[str] = WORKER_COMMAND,
-    ) -> None:
-        self._settings = settings
-        self._environ = dict(environ)
+    def __init__(self, name: str, program: Program, startup_timeout: float) -> None:
+        self._name = name
+        self._program = program
         self._startup_timeout = startup_timeout
-        self._command = command
         self.started = asyncio.Event()
 
     async def run(self) -> None:
@@ -44,59 +50,60 @@ class Supervisor:
         backoff = FIRST_BACKOFF_SECS
         while True:
             try:
-                async with self._process() as process:
+                program = self._program
+                async with running(program.command, program.environ, program.greeting) as process:
                     await self._until_ready(process)
                     if self.started.is_set():
-                        log.info("the worker on port %d is back", self._settings.port)
+                        log.info("%s is back", self._name)
                     self.started.set()
                     ready_at = time.monotonic()
-                    cause = _ending(await process.wait())
+                    cause = ending(await process.wait())
                 if time.monotonic() - ready_at > STABLE_SECS:
                     backoff = FIRST_BACKOFF_SECS
             except SetupError as error:
                 if not self.started.is_set():
                     raise
                 cause = f"did not start ({error})"
-            log.warning(
-                "the worker on port %d %s; restarting it in %g s", self._settings.port, cause, backoff
-            )
+            log.warning("%s %s; restarting it in %g s", self._name, cause, backoff)
             await asyncio.sleep(backoff)
             backoff = min(backoff * 2, LONGEST_BACKOFF_SECS)
 
-    @contextlib.asynccontextmanager
-    async def _process(self) -> AsyncIterator[asyncio.subprocess.Process]:
-        pipe = asyncio.subprocess.PIPE
-        try:
-            # In its own session the worker misses the terminal's Ctrl-C, and so outlives the drain.
-            process = await asyncio.create_subprocess_exec(
-                *self._command, stdin=pipe, stdout=pipe, env=self._environ, start_new_session=True
-            )
-        except OSError as error:
-            raise SetupError(f"cannot start a worker process: {error}") from None
-        try:
-            assert process.stdin is not None
-            process.stdin.write(json.dumps(asdict(self._settings)).encode() + b"\n")
-            yield process
-        finally:
-            await _stop(process)
+    async def _until_ready(self, process: Process) -> None:
+        async def until_dead() -> None:
+            status = await process.wait()
+            await asyncio.sleep(FIRST_BACKOFF_SECS)  # Its own account of the cause may still be in the pipe.
+            raise SetupError(f"{self._name} {ending(status)} before it was ready")
 
-    async def _until_ready(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout is not None
         try:
             async with asyncio.timeout(self._startup_timeout or None):
-                line = await process.stdout.readline()
-                if not line:
-                    raise SetupError(f"the worker {_ending(await process.wait())} before it was ready")
+                await first_of(self._program.until_ready(process), until_dead())
         except TimeoutError:
             raise SetupError(
-                f"the worker was not ready after {self._startup_timeout:g} s; "
+                f"{self._name} was not ready after {self._startup_timeout:g} s; "
                 "raise --worker-startup-timeout-secs"
             ) from None
-        if error := json.loads(line).get("error"):
-            raise SetupError(error)
 
 
-async def _stop(process: asyncio.subprocess.Process) -> None:
+@contextlib.asynccontextmanager
+async def running(
+    command: Sequence[str], environ: Mapping[str, str], greeting: bytes = b""
+) -> AsyncIterator[Process]:
+    try:
+        # In its own session the process misses the terminal's Ctrl-C, and so outlives the drain.
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, env=dict(environ), start_new_session=True
+        )
+    except (OSError, ValueError) as error:
+        raise SetupError(f"cannot start a process: {error}") from None
+    try:
+        assert process.stdin is not None
+        process.stdin.write(greeting)
+        yield process
+    finally:
+        await _stop(process)
+
+
+async def _stop(process: Process) -> None:
     try:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
             process.terminate()
@@ -111,7 +118,7 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
             await asyncio.wait_for(process.wait(), STOP_SECS)
 
 
-def _ending(status: int) -> str:
+def ending(status: int) -> str:
     if status == -signal.SIGKILL:
         return "was killed (SIGKILL, as when memory runs out)"
     if status < 0:

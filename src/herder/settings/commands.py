@@ -1,6 +1,7 @@
 """The settings of the commands `serve`, `worker` and `chat`, beyond the gateway's and the engine's."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from herder.settings.gateway import GatewaySettings
 from herder.settings.schema import setting
@@ -20,12 +21,32 @@ class ServeSettings(GatewaySettings, EngineSettings):
 
     model_path: str = setting("", "A Hugging Face hub id, or a folder.", "--model")
     data_parallel_size: int = setting(
-        1, "Workers to start, each with its own copy of the model.", "--dp-size", minimum=1, maximum=1024
+        1, "Workers of each role, each with its own copy of the model.", "--dp-size", minimum=1, maximum=1024
+    )
+    topology: Literal["single", "pd", "epd"] = setting(
+        "single", "pd starts prefill and decode workers, and epd encoders too."
     )
     worker_host: str = setting("127.0.0.1", "Address that the workers listen on.")
     worker_base_port: int = setting(
         0, "Port of the first worker; the others follow it. 0 picks free ones.", minimum=0, maximum=65535
     )
+    connection_mode: Literal["grpc", "http", "zmq"] = setting(
+        "grpc", "How the gateway reaches the engine that --backend starts."
+    )
+    engine_python: str | None = setting(
+        None, "That engine's environment, or the Python in it; Herder's own by default."
+    )
+    engine_args: tuple[str, ...] = setting((), "That engine's flags, as a file or a variable lists them.")
+    zmq_socket_dir: str | None = setting(
+        None,
+        "Where the folder for that engine's sockets is made; the temporary folder by default.",
+        variables=("SMG_ZMQ_SOCKET_DIR",),
+    )
+
+    @property
+    def client_key(self) -> str | None:
+        """One that the gateway takes."""
+        return self.api_key or next((entry.partition(":")[2].strip() for entry in self.tenant_api_key), None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,59 @@
+"""The built-in engine's workers, as `herder serve` starts them."""
+
+import asyncio
+import json
+import os
+import sys
+from asyncio.subprocess import Process
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from herder.cli.extras import require_extra
+from herder.cli.replicas import loopback_variables, replica_environ
+from herder.cli.supervisor import Program
+from herder.core.errors import SetupError
+from herder.engines.launchers.base import Seat
+from herder.settings.commands import ServeSettings, WorkerCommandSettings
+from herder.settings.gateway import LogSettings
+from herder.settings.worker import EngineSettings
+
+# -P: a file in the user's working folder must not shadow a module.
+WORKER_COMMAND = (sys.executable, "-P", "-m", "herder.cli.supervised")
+
+
+def builtin_programs(settings: ServeSettings, seats: Sequence[Seat]) -> list[Program]:
+    require_extra("worker")
+    return [
+        Program(
+            command=WORKER_COMMAND,
+            environ=loopback_variables(settings)
+            | replica_environ(os.environ, index, len(seats), settings.device, _ranks(settings)),
+            greeting=json.dumps(asdict(worker_settings(settings, seat))).encode() + b"\n",
+            until_ready=until_reported,
+        )
+        for index, seat in enumerate(seats)
+    ]
+
+
+def _ranks(settings: ServeSettings) -> int:
+    return getattr(settings, "expert_parallel_size", 1)
+
+
+def worker_settings(settings: ServeSettings, seat: Seat) -> WorkerCommandSettings:
+    values = values_of(settings, EngineSettings) | values_of(settings, LogSettings)
+    if seat.role != "regular":
+        values["role"] = seat.role
+    return WorkerCommandSettings(model_path=settings.model_path, host=seat.host, port=seat.port, **values)
+
+
+def values_of(settings: ServeSettings, part: type[Any]) -> dict[str, Any]:
+    return {field.name: getattr(settings, field.name) for field in fields(part)}
+
+
+async def until_reported(process: Process) -> None:
+    assert process.stdout is not None
+    if not (line := await process.stdout.readline()):
+        await asyncio.Future()  # The supervisor will say how it ended.
+    if error := json.loads(line).get("error"):
+        raise SetupError(error)

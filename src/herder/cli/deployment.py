@@ -1,0 +1,112 @@
+"""A gateway with supervised workers behind it, on one machine."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from herder.cli.builtin_workers import builtin_programs, values_of
+from herder.cli.engine_workers import engine_programs
+from herder.cli.races import cancelled_on_exit, within
+from herder.cli.replicas import address, reserved_seats, socket_folder, url_of
+from herder.cli.supervisor import Supervisor
+from herder.engines.launchers.base import Launcher, Seat
+from herder.engines.launchers.registry import launcher_for
+from herder.server.gateway import Gateway
+from herder.settings.commands import ServeSettings
+from herder.settings.gateway import GatewaySettings
+
+log = logging.getLogger("herder.cli.serve")
+
+_PROGRESS_SECS = 15
+_FLEET_LOG = logging.getLogger("herder.fleet")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    gateway: Gateway
+    _workers: Sequence[Supervisor]
+    _supervision: Sequence[asyncio.Future[Any]]
+
+    @property
+    def url(self) -> str:
+        """Where a client on this machine reaches the gateway."""
+        listening = urlsplit(self.gateway.url)
+        return f"{listening.scheme}://{address(listening.hostname or '', listening.port or 80)}"
+
+    async def until_ready(self) -> None:
+        began, count = time.monotonic(), len(self._workers)
+        for index, worker in enumerate(self._workers):
+            while not await within(_PROGRESS_SECS, worker.started.wait()):
+                waited = time.monotonic() - began
+                log.info("still loading after %d s; %d of %d workers are ready", waited, index, count)
+        _FLEET_LOG.setLevel(logging.NOTSET)
+        while not await within(_PROGRESS_SECS, self.gateway.wait_ready()):
+            log.warning("the model is loaded, but the gateway is not ready; see %s/readiness", self.url)
+
+    async def until_failed(self) -> NoReturn:
+        """Raises the `SetupError` of a worker whose first start fails."""
+        ended, _ = await asyncio.wait(self._supervision, return_when=asyncio.FIRST_COMPLETED)
+        raise ended.pop().exception() or asyncio.CancelledError()
+
+
+@contextlib.asynccontextmanager
+async def deployed(settings: ServeSettings) -> AsyncIterator[Deployment]:
+    """Leaving the scope drains the gateway, and then ends every process."""
+    launcher = launcher_for(settings) if settings.backend else None
+    if settings.log_level == "info":
+        # Until the model is loaded, a worker that does not answer is no news.
+        _FLEET_LOG.setLevel(logging.WARNING)
+    async with contextlib.AsyncExitStack() as stack:
+        folder = stack.enter_context(socket_folder(settings.zmq_socket_dir)) if launcher else Path()
+        tasks = await stack.enter_async_context(cancelled_on_exit())
+        with reserved_seats(settings, folder) as seats:
+            gateway = Gateway(gateway_settings(settings, launcher, seats))
+            if launcher:
+                programs = await asyncio.to_thread(engine_programs, settings, launcher, seats, gateway.fleet)
+            else:
+                programs = builtin_programs(settings, seats)
+            # The gateway starts before the workers, so that a port in use fails before any download.
+            await stack.enter_async_context(gateway)
+        log.info("listening on %s, metrics on %s", gateway.url, gateway.metrics_url)
+        log.info("loading %s", settings.model_path)
+        workers = [
+            Supervisor(_name(seat, settings, launcher), program, settings.worker_startup_timeout_secs)
+            for seat, program in zip(seats, programs, strict=True)
+        ]
+        tasks += [asyncio.create_task(_run_after_first(worker, workers[0])) for worker in workers]
+        yield Deployment(gateway, workers, tasks)
+
+
+def gateway_settings(
+    settings: ServeSettings, launcher: Launcher | None, seats: Sequence[Seat]
+) -> GatewaySettings:
+    values, mode = values_of(settings, GatewaySettings), settings.connection_mode
+    for seat in seats:
+        values["worker_urls" if seat.role == "regular" else seat.role] += (url_of(seat, mode),)
+    if settings.topology != "single":
+        values[f"{settings.topology}_disaggregation"] = True
+    if launcher and mode == "zmq":
+        values["zmq_engine_count"] = launcher.ranks
+    elif not settings.disable_tokenizer_autoload:
+        # The workers hand over their tokenizer, so the gateway need not download the model as well.
+        values["model_path"] = None
+    return GatewaySettings(**values)
+
+
+def _name(seat: Seat, settings: ServeSettings, launcher: Launcher | None) -> str:
+    kind = [*([launcher.title] if launcher else []), *([seat.role] if seat.role != "regular" else [])]
+    place = seat.sockets.name if settings.connection_mode == "zmq" else f"on port {seat.port}"
+    return " ".join(["the", *kind, "worker", place])
+
+
+async def _run_after_first(worker: Supervisor, first: Supervisor) -> None:
+    """One worker downloads the model, and a model that cannot load fails once."""
+    if worker is not first:
+        await first.started.wait()
+    await worker.run()

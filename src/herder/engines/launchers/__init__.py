@@ -1,0 +1,1 @@
+"""The command lines with which `herder serve` starts other engines."""

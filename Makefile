@@ -28,12 +28,13 @@ lint: $(VENV)/.developing
 interop: $(VENV)/.developing $(HERDER_SMG) $(HERDER_VLLM)
 	$(BIN)/pytest -m interop
 
-bench: $(VENV)/.developing $(HERDER_SMG)
+bench: $(VENV)/.developing $(HERDER_SMG) $(HERDER_VLLM)
 	$(BIN)/python -m compileall -q src  # As an installed wheel has it.
 	$(BIN)/python -m benchmarks $(CASE) $(ARGS)
 
 reference: $(VENV)/.developing
 	$(BIN)/python -m herder.settings.reference > docs/settings.md
+	HERDER_RECORD=1 $(BIN)/pytest -q tests/server/split/test_capability_table.py
 
 # Writes the versions in the environment to constraints.txt, less those that depend on the platform.
 pins:

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from benchmarks.case import Figure, Invalid, Options
 from benchmarks.client import Chat, Reply, faults, send
 from benchmarks.inputs import prose, smollm_tokenizer
-from benchmarks.processes import Gateway, Workers, engine_flags, gateway, workers
+from benchmarks.processes import MODEL, Gateway, Workers, engine_flags, gateway, workers
 from herder.sim.engine import EngineModel
 
 STREAMS = 64
@@ -25,21 +25,26 @@ SHORT_REPLY = 4
 WARM_UP_TOKENS = 16
 LIMIT_SECONDS = 120
 MAX_MEGABYTES = 200
+MAX_TOKEN_RATIO = {"http": 0.9, "grpc": 0.9, "zmq": 0.6}
 
 
 @asynccontextmanager
 async def _bench(
     options: Options, protocol: str, model: EngineModel
 ) -> AsyncIterator[tuple[Workers, dict[str, Gateway]]]:
-    """Both gateways stay up in front of one worker, so their turns follow each other closely."""
+    """Both gateways stay up, so their turns follow each other closely."""
     folder = str(smollm_tokenizer().folder)
+    # With KV events on, the idle gateway would work too.
+    flags = ["--protocol", protocol, "--tokenizer-path", folder, "--no-kv-events", *engine_flags(model)]
     async with AsyncExitStack() as stack:
-        # With KV events on, the idle gateway would work too.
-        flags = ["--protocol", protocol, "--tokenizer-path", folder, "--no-kv-events", *engine_flags(model)]
-        fleet = await stack.enter_async_context(workers(*flags))
+        # A ZMQ engine serves one gateway, and does not name its model.
+        count, own = len(options.gateways), ["--backend", "vllm", "--model-path", folder]
+        fleet = await stack.enter_async_context(workers("--workers", str(count), *flags))
+        own = [*own, "--model-alias", f"{MODEL}={folder}"] if protocol == "zmq" else []
+        pairs = zip(options.gateways, fleet.urls, strict=True)
         yield (
             fleet,
-            {name: await stack.enter_async_context(gateway(name, fleet.urls)) for name in options.gateways},
+            {name: await stack.enter_async_context(gateway(name, [url], *own)) for name, url in pairs},
         )
 
 
@@ -68,7 +73,7 @@ def _memory(gateways: dict[str, Gateway]) -> Figure:
 
 
 async def _per_token(options: Options, protocol: str) -> list[Figure]:
-    cpu = Figure("CPU per streamed token", "µs", max_ratio=1.15)
+    cpu = Figure("CPU per streamed token", "µs", max_ratio=MAX_TOKEN_RATIO[protocol])
     # Tokens that arrive in bunches cost a gateway less, so a run that fell behind proves nothing.
     worker_pace = Figure("Worker's step", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
     client_pace = Figure("Time per token at the client", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
@@ -79,9 +84,9 @@ async def _per_token(options: Options, protocol: str) -> list[Figure]:
             chats = _chats(STREAMS, OUTPUT_TOKENS, number)
             spending = asyncio.create_task(_spend(gateways[name], chats, STREAMS))
             await asyncio.wait([spending], timeout=ARRIVAL_SECONDS)
-            (before,) = await fleet.stats()
+            before = (await fleet.stats())[place := options.gateways.index(name)]
             spent, replies = await spending
-            (after,) = await fleet.stats()
+            after = (await fleet.stats())[place]
             steps, lost = (after["totals"][key] - before["totals"][key] for key in ("steps", "lost_seconds"))
             seconds = statistics.median((reply.ended or 0) - reply.first_byte for reply in replies)
             cpu.add(name, spent / (STREAMS * OUTPUT_TOKENS) * 1e6)
@@ -98,6 +103,11 @@ async def http_tokens(options: Options) -> list[Figure]:
 async def grpc_tokens(options: Options) -> list[Figure]:
     """The same from a gRPC worker."""
     return await _per_token(options, "grpc")
+
+
+async def zmq_tokens(options: Options) -> list[Figure]:
+    """The same from a ZMQ worker, which sends each step's tokens in one message."""
+    return await _per_token(options, "zmq")
 
 
 async def grpc_requests(options: Options) -> list[Figure]:
@@ -129,4 +139,10 @@ async def start_up(options: Options) -> list[Figure]:
     return [ready, memory]
 
 
-CASES = {"cpu-http": http_tokens, "cpu-grpc": grpc_tokens, "cpu-request": grpc_requests, "start-up": start_up}
+CASES = {
+    "cpu-http": http_tokens,
+    "cpu-grpc": grpc_tokens,
+    "cpu-zmq": zmq_tokens,
+    "cpu-request": grpc_requests,
+    "start-up": start_up,
+}

@@ -14,14 +14,18 @@ SENTENCE_WORDS = 15
 
 
 @cache
-def smollm_tokenizer() -> SimTokenizer:
+def smollm_folder(weights: bool = False) -> str:
     disable_progress_bars()
+    files = ["*.json", "*.txt", *["*.safetensors"] * weights]
     try:
-        return SimTokenizer(
-            snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt"], ignore_patterns="*/*")
-        )
+        return str(snapshot_download(SMOLLM, allow_patterns=files, ignore_patterns="*/*"))
     except OSError as error:
-        raise SetupError(f"the tokenizer of {SMOLLM} cannot be downloaded: {error}") from error
+        raise SetupError(f"{SMOLLM} cannot be downloaded: {error}") from error
+
+
+@cache
+def smollm_tokenizer() -> SimTokenizer:
+    return SimTokenizer(smollm_folder())
 
 
 def prose(tokens: int, tokenizer: SimTokenizer, chance: random.Random) -> str:

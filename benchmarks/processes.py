@@ -84,14 +84,14 @@ class Process:
     def output(self) -> str:
         return self.log.read_text(errors="replace")
 
-    async def until(self, ready: Callable[[], Awaitable[object]]) -> None:
+    async def until(self, ready: Callable[[], Awaitable[object]], seconds: float = START_SECONDS) -> None:
         try:
-            async with asyncio.timeout(START_SECONDS):
+            async with asyncio.timeout(seconds):
                 while not await ready():
                     self._check_alive()
                     await asyncio.sleep(POLL_SECONDS)
         except TimeoutError:
-            raise self._failure(f"was not ready in {START_SECONDS} s") from None
+            raise self._failure(f"was not ready in {seconds} s") from None
 
     def _check_alive(self) -> None:
         if (status := self._child.poll()) is not None:
@@ -110,7 +110,7 @@ class Process:
 
 
 @asynccontextmanager
-async def _running(command: Sequence[str]) -> AsyncIterator[tuple[Process, aiohttp.ClientSession]]:
+async def running(command: Sequence[str]) -> AsyncIterator[tuple[Process, aiohttp.ClientSession]]:
     with tempfile.TemporaryDirectory(prefix="herder-bench-") as folder:
         process = Process(command, Path(folder, "output"))
         try:
@@ -141,7 +141,7 @@ class Workers:
 @asynccontextmanager
 async def workers(*flags: str) -> AsyncIterator[Workers]:
     """Takes the flags of `herder sim`."""
-    async with _running([*HERDER, "sim", "--control-port", "0", *flags]) as (process, session):
+    async with running([*HERDER, "sim", "--control-port", "0", *flags]) as (process, session):
 
         def announced(start: str) -> list[str]:
             whole_lines = process.output().split("\n")[:-1]
@@ -194,11 +194,11 @@ def launcher(name: str) -> list[str]:
 @asynccontextmanager
 async def gateway(name: str, worker_urls: Sequence[str], *flags: str) -> AsyncIterator[Gateway]:
     """Both gateways take the same flags. Each loads the tokenizer that its workers name."""
-    port, metrics_port = _free_ports(2)
+    port, metrics_port = free_ports(2)
     url = f"http://127.0.0.1:{port}"
     command = [*launcher(name), "--host", "127.0.0.1", "--port", str(port), "--worker-urls", *worker_urls]
     command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(metrics_port), *flags]
-    async with _running(command) as (process, session):
+    async with running(command) as (process, session):
         await process.until(lambda: _serves(session, url, len(worker_urls)))
         yield Gateway(name, url, process, time.monotonic() - process.started)
 
@@ -214,7 +214,7 @@ async def _serves(session: aiohttp.ClientSession, url: str, worker_count: int) -
     return False
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
     ports = [each.getsockname()[1] for each in sockets]
     for each in sockets:

@@ -14,9 +14,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest.register_assert_rewrite("tests.interop.scenarios")
+pytest.register_assert_rewrite(
+    "tests.interop.scenarios", "tests.interop.qwen_media", "tests.server.split.fleets"
+)
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Triton reads this when it is first imported, which `transformers` does.
+os.environ["TRITON_INTERPRET"] = "1"
 asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
 

@@ -113,7 +113,6 @@ def test_every_parameter_of_the_sdk_is_known_and_null_means_absent(dialect, para
         ("chat", {"modalities": ["text", "audio"]}, "modalities"),
         ("chat", {"prediction": {"type": "content", "content": "a"}}, "prediction"),
         ("chat", {"web_search_options": {}}, "web_search_options"),
-        ("chat", {"use_beam_search": True}, "use_beam_search"),
         ("chat", {"thinking_token_budget": 0}, "thinking_token_budget"),
         ("chat", {"include_reasoning": False}, "include_reasoning"),
         ("chat", {"cache_salt": "s"}, "cache_salt"),

@@ -31,8 +31,8 @@ def run(*argv, command=HERDER, stdin=b"", **variables):
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
-def until(condition, describe=lambda: ""):
-    deadline = time.monotonic() + PATIENCE
+def until(condition, describe=lambda: "", patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still waiting: {describe()}"
         time.sleep(0.02)
@@ -74,14 +74,14 @@ class Running:
     def output(self):
         return self._log.read_text()
 
-    def expect(self, pattern):
+    def expect(self, pattern, patience=PATIENCE):
         def found():
             ended = self.process.poll() is not None
             match = re.search(pattern, self.output, re.DOTALL)
             assert match or not ended, self.output
             return match
 
-        return until(found, lambda: self.output)
+        return until(found, lambda: self.output, patience)
 
     def signal(self, number):
         """To the whole process group, as a terminal sends Ctrl-C."""
@@ -96,3 +96,12 @@ class Running:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self.wait()
+
+
+def until_gone(*pids):
+    def running(pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return alive(psutil.Process(pid))
+
+    assert pids
+    until(lambda: not any(map(running, pids)), lambda: pids)

@@ -1,9 +1,12 @@
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+from tests.cli import stand_in
 from tests.cli.commands import PATIENCE
 
 
@@ -59,3 +62,13 @@ def upstream():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def engine_starts(tmp_path, monkeypatch):
+    """Installs stand-ins for other engines, and gives a function that lists their starts."""
+    stand_in.install(tmp_path / "engines")
+    (starts := tmp_path / "starts.jsonl").touch()
+    monkeypatch.setenv("STAND_IN_STARTS", str(starts))
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'engines'}{os.pathsep}{Path(__file__).parents[2]}")
+    return lambda: [json.loads(line) for line in starts.read_text().split("\n")[:-1]]

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import socket
+import tempfile
 import time
 import urllib.request
 
 import pytest
 
+from herder.wire.zmq_addresses import handshake_port
 from tests.cli.commands import Running
 
 START_SECONDS = 600
@@ -31,6 +33,13 @@ ON_LOOPBACK_AND_SMALL = {
 VLLM_FLAGS = (
     *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "16", "--gpu-memory-utilization", "0.1"),
     *("--kv-cache-memory-bytes", str(2**29), "--host", "127.0.0.1"),
+)
+MEDIA_FLAGS = (
+    "--max-model-len",
+    2048,
+    "--limit-mm-per-prompt",
+    '{"image":2,"video":1}',
+    "--skip-mm-profiling",
 )
 
 
@@ -55,18 +64,35 @@ def wait_until_up(running, answers):
         time.sleep(0.2)
 
 
+def _running_vllm(folder, *arguments, **environment):
+    variables = [f"{key}={value}" for key, value in (ON_LOOPBACK_AND_SMALL | environment).items()]
+    command = ("env", "-C", str(folder), "-u", "PYTHONDONTWRITEBYTECODE", *variables, peer("HERDER_VLLM"))
+    return contextlib.closing(Running(folder / "vllm.log", "serve", *arguments, *VLLM_FLAGS, command=command))
+
+
+@contextlib.contextmanager
+def socket_path():
+    with tempfile.TemporaryDirectory() as folder:
+        yield f"{folder}/engine"
+
+
+def headless_vllm(folder, model, path, *flags, **environment):
+    """It loads its model once a gateway has answered it."""
+    link = ("--data-parallel-address", "127.0.0.1", "--data-parallel-rpc-port", handshake_port(path))
+    sizes = ("--data-parallel-size", 1, "--data-parallel-size-local", 1)
+    return _running_vllm(folder, model, "--headless", *sizes, *link, *flags, **environment)
+
+
 @contextlib.contextmanager
 def vllm(folder, model, name, protocol, *flags, **environment):
     """The model is named by a relative path, so that recordings hold no path of the machine."""
     (folder / name).symlink_to(model)
-    port = free_port()
-    variables = [f"{key}={value}" for key, value in (ON_LOOPBACK_AND_SMALL | environment).items()]
-    command = ("env", "-C", str(folder), "-u", "PYTHONDONTWRITEBYTECODE", *variables, peer("HERDER_VLLM"))
-    mode = ["--grpc"] * (protocol == "grpc")
-    running = Running(
-        folder / "vllm.log", "serve", name, *mode, "--port", port, *VLLM_FLAGS, *flags, command=command
-    )
-    with contextlib.closing(running):
+    if protocol == "zmq":
+        with socket_path() as path, headless_vllm(folder, name, path, *flags, **environment):
+            yield f"ipc://{path}"
+        return
+    port, mode = free_port(), ["--grpc"] * (protocol == "grpc")
+    with _running_vllm(folder, name, *mode, "--port", port, *flags, **environment) as running:
         if protocol == "grpc":
             wait_until_up(running, lambda: socket.create_connection(("127.0.0.1", port)))
         else:

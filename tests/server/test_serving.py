@@ -173,11 +173,14 @@ async def test_generate(rig, protocol):
     assert (result["text"], result["meta_info"]["completion_tokens"]) == (worker.expected("a b", 3), 3)
 
 
-async def test_generate_is_refused_by_name_where_no_worker_has_it(rig):
-    client = await rig.gateway(await rig.worker("http", runtime="vllm"))
+async def test_generate_is_translated_where_no_worker_has_it(rig):
+    worker = await rig.worker("http", runtime="vllm")
+    client = await rig.gateway(worker)
 
-    reply = await client.post("/generate", {"text": "a"})
+    served = await client.post("/generate", {"text": "a", "sampling_params": {"max_new_tokens": 3}})
+    reply = await client.post("/generate", {"text": "a", "return_logprob": True})
 
+    assert (served.data["text"], served.data["output_ids"]) == (worker.expected("a", 3), worker.calls[0].sent)
     assert (reply.status, "/generate" in reply.data["error"]["message"]) == (400, True)
 
 

@@ -9,7 +9,7 @@ import pytest
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineStub
 
-from herder.settings.worker import EngineSettings
+from herder.settings.worker import WorkerSettings
 from herder.worker.checkpoint import Checkpoint
 from herder.worker.rpc.listener import Listener
 from herder.worker.rpc.services import serving
@@ -19,7 +19,7 @@ def load(model, **settings):
     from herder.worker import loading
 
     settings = {"threads": 1, "device": "cpu", "kv_cache_memory_bytes": 2**26} | settings
-    return loading.load(Checkpoint.find(str(model)), EngineSettings(**settings))
+    return loading.load(Checkpoint.find(str(model)), WorkerSettings(**settings))
 
 
 @asynccontextmanager

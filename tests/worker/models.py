@@ -1,11 +1,13 @@
 """Tiny random-weight checkpoints, and what `transformers` makes of them."""
 
 import random
+from contextlib import contextmanager
 from functools import cache
 
 VOCAB_SIZE = 320
 EOS = 0
 TOOL = 1
+MIXTURE = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 def write_tokenizer(folder):
@@ -49,6 +51,17 @@ def write_model(folder, family="llama", **changes):
     model.save_pretrained(folder)
     write_tokenizer(folder)
     return folder
+
+
+@contextmanager
+def editing_weights(folder, file="model.safetensors"):
+    from safetensors.torch import load, save_file
+
+    weights = load((folder / file).read_bytes())
+    yield weights
+    save_file(
+        {name: weight.contiguous() for name, weight in weights.items()}, folder / file, {"format": "pt"}
+    )
 
 
 def random_prompt(length, seed=0):

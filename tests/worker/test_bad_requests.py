@@ -67,7 +67,7 @@ CASES = [
     (request("a", structural_tag="{}"), "structures"),
     (request("a", structural_tag=tag(begin="other")), "none of the triggers"),
     (with_fields(mm_inputs={"mm_hashes": ["a"]}), "mm_inputs"),
-    (with_fields(kv_transfer_params_json="{}"), "kv_transfer_params_json"),
+    (with_fields(kv_transfer_params_json='{"do_remote_decode":true}'), "kv_transfer_params_json"),
     (with_fields(data_parallel_rank=1), "data_parallel_rank"),
 ]
 

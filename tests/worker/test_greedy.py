@@ -3,7 +3,7 @@
 import pytest
 
 from tests.worker.client import start
-from tests.worker.models import Reference, random_prompt, write_model
+from tests.worker.models import MIXTURE, Reference, random_prompt, write_model
 
 pytestmark = pytest.mark.slow
 
@@ -16,6 +16,8 @@ FAMILIES = {
     "mistral": {"family": "mistral", "num_key_value_heads": 1},
     "qwen2": {"family": "qwen2"},
     "qwen3": {"family": "qwen3", "head_dim": 32},
+    "qwen3-moe": {"family": "qwen3_moe"} | MIXTURE,
+    "qwen3-moe-mixed": {"family": "qwen3_moe", "mlp_only_layers": [0], "norm_topk_prob": True} | MIXTURE,
     "qwen3-yarn": {"family": "qwen3", "rope_parameters": {"rope_type": "yarn", "factor": 4.0} | SHORT},
 }
 

@@ -5,7 +5,7 @@ import torch
 
 from herder.core.errors import HerderError
 from herder.core.prompt import pack_ids
-from herder.worker.model.sampler import LIKELY_NUCLEUS, sample
+from herder.worker.model.sampler import LIKELY_NUCLEUS, distribution, draw
 from herder.worker.sequence import SamplingParams, Sequence
 
 PROBABILITIES = [0.1, 0.4, 0.05, 0.3, 0.15]
@@ -14,7 +14,7 @@ PROBABILITIES = [0.1, 0.4, 0.05, 0.3, 0.15]
 def choose(logits, prompt=(0,), generated=(), **params):
     sequence = Sequence(pack_ids(prompt), SamplingParams(max_tokens=9, **params))
     sequence.ids.extend(generated)
-    return sample(torch.as_tensor(logits), sequence)
+    return draw(distribution(torch.as_tensor(logits), sequence), sequence)
 
 
 @pytest.mark.parametrize(

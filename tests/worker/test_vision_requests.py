@@ -65,10 +65,10 @@ async def test_a_failing_encoder_spares_the_rest_of_the_step(qwen, monkeypatch):
         family = worker.served.vision.encoder.family
         encode = family.encode
 
-        def encode_or_run_out(item, pieces):
-            if item.hash == huge.hash:
+        def encode_or_run_out(pieces):
+            if pieces[0].item.hash == huge.hash:
                 raise RuntimeError("out of memory")
-            return encode(item, pieces)
+            return encode(pieces)
 
         monkeypatch.setattr(family, "encode", encode_or_run_out)
         _, *errors, answer = await worker.together(

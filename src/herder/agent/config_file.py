@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
-from pathlib import PurePath
 from typing import Literal, get_args
 from urllib.parse import quote, urlsplit
 
 from herder.agent.addresses import clean_headers, clean_url
 from herder.agent.config import DENIED, McpConfig, Policy, Program, Remote, ServerConfig, ToolConfig, Trust
-from herder.agent.yaml_nodes import Node
-from herder.core.errors import SetupError
 from herder.core.tool_servers import HostedKind, bearer
-from herder.settings.config_file import compose_yaml, read_text
+from herder.settings.yaml_nodes import Node, read_yaml
 
 _KINDS: Mapping[str, HostedKind] = {kind: kind for kind in get_args(HostedKind)}
 _BUILTIN_TYPES: Mapping[str, HostedKind] = {"web_search_preview": "web_search", **_KINDS}
@@ -42,15 +39,7 @@ Keys = Mapping[str, Node]
 
 
 def read_mcp_config(path: str) -> McpConfig:
-    text = read_text(path)
-    if PurePath(path).suffix.lower() == ".json":
-        text = text.replace("\t", " ")  # YAML takes all of JSON but its indentation by tabs.
-    try:
-        root = Node(compose_yaml(text), path)
-    except (ValueError, RecursionError) as error:
-        unseen = "; it holds a no-break space, which is not a space here" if "\xa0" in text else ""
-        raise SetupError(f"{path} is not valid YAML: {error}{unseen}") from None
-    top = root.keys("servers", "warmup", "pool", "inventory", "proxy", "policy")
+    top = read_yaml(path).keys("servers", "warmup", "pool", "inventory", "proxy", "policy")
     if not top["servers"].written:
         raise top["servers"].error("is missing")
     pool = top["pool"].keys("max_connections", "idle_timeout")

@@ -12,3 +12,4 @@ MAX_DEPTH = 128
 """Of the free-form JSON that templates and grammar compilers walk recursively."""
 MAX_INT32 = 2**31 - 1
 """Token ids and counts travel to engines in 32 bits."""
+MAX_FLOAT32 = 3e38

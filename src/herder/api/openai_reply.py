@@ -75,9 +75,12 @@ def choice_fields(index: int, content: Json) -> Json:
 
 
 def finish_fields(reason: str, finish: Finish) -> Json:
-    if finish.matched is None:
-        return {"finish_reason": reason}
-    return {"finish_reason": reason, "matched_stop": finish.matched}
+    fields: Json = {"finish_reason": reason}
+    if finish.matched is not None:
+        fields["matched_stop"] = finish.matched
+    if finish.cumulative_logprob is not None:
+        fields["cumulative_logprob"] = finish.cumulative_logprob
+    return fields
 
 
 class _Progress(Struct):

@@ -61,7 +61,6 @@ RELAY_ONLY: Mapping[str, object] = {
     "thinking_token_budget": -1,
     "truncate_prompt_tokens": None,
     "truncation_side": None,
-    "use_beam_search": False,
     "vllm_xargs": None,
     "watermarking": False,
 }

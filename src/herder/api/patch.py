@@ -9,6 +9,10 @@ from herder.api.json_body import decode_request
 _TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
+def top_level(body: bytes) -> dict[str, msgspec.Raw]:
+    return decode_request(body, _TOP_LEVEL)
+
+
 def patch_body(body: bytes, changes: Mapping[str, object]) -> bytes:
     """Sets top-level keys. Every other value keeps its bytes and its place."""
-    return msgspec.json.encode({**decode_request(body, _TOP_LEVEL), **changes})
+    return msgspec.json.encode({**top_level(body), **changes})

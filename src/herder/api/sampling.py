@@ -1,11 +1,27 @@
 """The sampling and stop parameters, which every generating dialect spells alike."""
 
+from collections.abc import Mapping
+from typing import Literal
+
+from herder.api.beams import read_beams
 from herder.api.fields import Fields, as_integer, as_number, check_length, invalid, quoted, wrong_type
-from herder.api.limits import MAX_INT32, MAX_N, MAX_STOP_LENGTH, MAX_STOP_STRINGS, MAX_TOP_LOGPROBS
+from herder.api.limits import (
+    MAX_FLOAT32,
+    MAX_INT32,
+    MAX_N,
+    MAX_STOP_LENGTH,
+    MAX_STOP_STRINGS,
+    MAX_TOP_LOGPROBS,
+)
 from herder.api.prompts import as_token_ids
 from herder.core.request import Decoding, Sampling
 
-MAX_FLOAT32 = 3e38
+LOGPROBS_MODES: Mapping[str, Literal["raw", "filtered"]] = {
+    "raw": "raw",
+    "filtered": "filtered",
+    "raw_logprobs": "raw",
+    "processed_logprobs": "filtered",
+}
 
 
 def read_n(fields: Fields) -> int:
@@ -16,7 +32,12 @@ def read_n(fields: Fields) -> int:
 
 
 def read_sampling(
-    fields: Fields, max_tokens: int | None, *, min_tokens_key: str = "min_tokens", max_temperature: float = 2
+    fields: Fields,
+    max_tokens: int | None,
+    n: int = 1,
+    *,
+    min_tokens_key: str = "min_tokens",
+    max_temperature: float = 2,
 ) -> Sampling:
     """Everything but the logprobs, which each dialect asks for in its own way."""
     min_tokens = fields.integer(min_tokens_key, 0, default=0)
@@ -41,6 +62,8 @@ def read_sampling(
         else tuple(as_token_ids(fields.param("stop_token_ids"), stop_ids)),
         ignore_eos=fields.flag("ignore_eos"),
         logit_bias=_read_logit_bias(fields),
+        logprobs_mode=LOGPROBS_MODES.get(fields.word("logprobs_mode", LOGPROBS_MODES) or ""),
+        beams=read_beams(fields, n),
     )
 
 

@@ -49,9 +49,11 @@ def main(argv: list[str]) -> int:
         if plot.suffix.lower() not in PLOT_FORMATS:
             raise SetupError(f"--plot must end in one of {', '.join(PLOT_FORMATS)}")
 
+    from herder.sim.load.baseline import load_baseline, regressions
     from herder.sim.load.results import load_run, save_run
 
-    runs = [load_run(Path(path).expanduser()) for path in settings.compare]
+    baseline = None if settings.baseline is None else load_baseline(Path(settings.baseline).expanduser())
+    runs = [load_run(Path(path).expanduser()) for path in settings.compare] + ([baseline] if baseline else [])
     run = _run(settings) if settings.virtual or settings.url else None
     if run is not None:
         runs.append(run)
@@ -60,7 +62,10 @@ def main(argv: list[str]) -> int:
             save_run(run, output)
     finally:
         _show(runs, plot)
-    return 1 if run is not None and run.summary.failed == run.summary.requests else 0
+    worse = regressions(baseline, run, settings.tolerance) if baseline and run else []
+    for finding in worse:
+        print(f"Regression. {finding}")
+    return 1 if worse or (run is not None and run.summary.failed == run.summary.requests) else 0
 
 
 def _check_mode(settings: BenchSettings) -> None:
@@ -74,8 +79,8 @@ def _check_mode(settings: BenchSettings) -> None:
         raise SetupError("give a server's URL, --virtual or --compare; see `herder bench --help`")
     else:
         _refuse(settings, (*VIRTUAL_ONLY, *RUN_ONLY), "needs a URL or --virtual")
-        if settings.output:
-            raise SetupError("--output needs a URL or --virtual")
+        if settings.output or settings.baseline is not None:
+            raise SetupError(f"--{'output' if settings.output else 'baseline'} needs a URL or --virtual")
 
 
 def _refuse(settings: BenchSettings, sections: Sequence[Any], reason: str) -> None:

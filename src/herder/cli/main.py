@@ -22,6 +22,7 @@ COMMANDS = MappingProxyType(
         "doctor": "Check that a model's chat template works with tools and caching",
         "sim": "Run simulated workers, with no model",
         "bench": "Drive a server with a synthetic load or a trace",
+        "smoke": "Check a deployment's answers against golden ones",
     }
 )
 

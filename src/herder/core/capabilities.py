@@ -9,6 +9,7 @@ from herder.core.media import MediaSupport, Modality
 from herder.core.request import ConstraintKind
 
 SamplingFeature = Literal[
+    "temperature",
     "seed",
     "logit_bias",
     "logprobs",
@@ -33,6 +34,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     embeds: bool = False
     constraints: frozenset[ConstraintKind] = frozenset()
     prompt_logprobs: bool = False
+    filtered_logprobs: bool = False
+    searches_beams: bool = False
     lacks: frozenset[SamplingFeature] = frozenset()
     """What a job may not ask of it."""
     cache_events: bool = False
@@ -49,6 +52,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """A provider: it takes its API's own parameters and no engine's, and its models are unrelated."""
     any_model: bool = False
     """It cannot list its models, so it is asked for whatever name no other worker has."""
+    returns_token_ids: bool = False
+    """Whether its completions can hold the ids of the prompt and of the answer."""
     counts_tokens: bool = False
     """Whether it can be asked how long a conversation's prompt is."""
 

@@ -66,6 +66,7 @@ class Finish(Struct, frozen=True):
     matched: str | int | None = None
     """The caller's stop string or stop token that ended the choice."""
     completion_tokens: int = 0
+    cumulative_logprob: float | None = None
 
 
 class Events(Protocol):

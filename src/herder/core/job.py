@@ -35,6 +35,13 @@ class JobEnd(Struct, frozen=True):
     reason: Literal["stop", "length"]
     stop_token: int | None = None
     receipt: Receipt = Receipt()
+    beams: Sequence["Beam"] = ()
+    """A search's results, the best first. It gives its sink no tokens."""
+
+
+class Beam(Struct, frozen=True):
+    tokens: Sequence[Logprob]
+    end: JobEnd
 
 
 class TokenSink(Protocol):

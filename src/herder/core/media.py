@@ -75,5 +75,7 @@ class MediaSupport(Struct, frozen=True, kw_only=True):
     """The most placeholder tokens of one item."""
     dtype: Dtype = "float32"
     """Of encoder inputs; `uint8` where the worker normalizes pixels itself."""
+    takes_tensors: bool = True
+    """Otherwise it preprocesses every item itself."""
     link_schemes: frozenset[str] = frozenset()
     """The URL schemes of the `MediaLink`s that it takes."""

@@ -71,6 +71,19 @@ class Constraint(Struct, frozen=True):
     """The pattern or grammar; JSON text for a schema, a structural tag or a list of choices."""
 
 
+class Beams(Struct, frozen=True, kw_only=True):
+    widths: tuple[int, ...]
+    """At the first step, the second and so on. The last holds from there on."""
+    results: int = 1
+    length_penalty: float = 1.0
+    """Finished beams are ranked by their logprob over their length to this power."""
+    stopping: Literal["early", "likely", "never"] = "likely"
+    """With enough beams finished: at once, when no better one is likely, or when none is possible."""
+
+    def width_at(self, step: int) -> int:
+        return self.widths[min(step, len(self.widths) - 1)]
+
+
 class Sampling(Struct, kw_only=True):
     """How one choice is drawn. None leaves a value to the model's defaults."""
 
@@ -91,6 +104,9 @@ class Sampling(Struct, kw_only=True):
     logprobs: int | None = None
     """How many alternatives to give beside each token's own logprob; None gives no logprobs."""
     prompt_logprobs: int | None = None
+    logprobs_mode: Literal["raw", "filtered"] | None = None
+    """The model's own distribution, or the one that is drawn from. If set, choices report their sum."""
+    beams: Beams | None = None
 
 
 class Decoding(Struct, frozen=True, kw_only=True):

@@ -1,15 +1,15 @@
 """What the fleet and the pipeline need from an engine. Every failure is a `WorkerError`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from herder.core.cache_events import CacheBatch
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo, Load
-from herder.core.handoff import Rendezvous
+from herder.core.handoff import KvLeg, Rendezvous
 from herder.core.job import Job, JobEnd, TokenSink
 from herder.core.media import MediaItem
 from herder.core.prompt import TokenIds
@@ -29,6 +29,7 @@ class Target(Struct, frozen=True, kw_only=True):
     model: str | None = None
     bootstrap_port: int | None = None
     handshake_address: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 class Engine(Protocol):
@@ -100,8 +101,17 @@ class Posts(Protocol):
         """Returns when the reply is whole. Leaving early closes the connection, which aborts the work."""
 
 
-class HttpEngine(Engine, Posts, Protocol):
-    pass
+class PostsLegs(Protocol):
+    async def post_leg(
+        self, path: str, fields: Mapping[str, object], leg: KvLeg, sink: ReplySink, call: Call
+    ) -> None:
+        """As `post`, for a body that is one leg of a handoff."""
+
+
+@runtime_checkable
+class Announcer(Protocol):
+    async def until_change(self) -> None:
+        """Returns when the engine has gone or come, which no poll would show as soon."""
 
 
 def with_key(headers: dict[str, str], api_key: str | None) -> dict[str, str]:

@@ -2,15 +2,18 @@
 
 import asyncio
 import ssl
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import WorkerError
 from herder.core.metrics import Metrics
 from herder.engines.base import Engine, Target
 from herder.engines.grpc.detect import adapter_for
-from herder.engines.http import OpenAiHttp
+from herder.engines.http.engine import OpenAiHttp
 from herder.engines.providers import PROVIDERS
 from herder.engines.urls import WorkerUrl
 from herder.net.endpoint import Endpoint
@@ -20,12 +23,36 @@ from herder.net.tls import client_context
 from herder.settings.gateway import GatewaySettings
 from herder.wire.sender import TensorSender
 
+if TYPE_CHECKING:
+    from herder.engines.zmq.links import Links
+
 
 class Connector:
     def __init__(self, settings: GatewaySettings, metrics: Metrics | None = None) -> None:
         self._settings = settings
         self.tensors = TensorSender(settings, metrics or Metrics())
         self._tls: dict[str, ssl.SSLContext] = {}
+        self._links: Links | None = None
+        self._holders: Counter[str] = Counter()
+
+    async def close(self) -> None:
+        await self.tensors.close()
+        if self._links:
+            await self._links.close()
+
+    def hold(self, url: WorkerUrl) -> Callable[[], None]:
+        """Until the result is called, what the gateway binds for this worker stays bound."""
+        path = url.prefix if url.connection_mode == "zmq" else ""
+
+        def release() -> None:
+            self._holders[path] -= 1
+            if not self._holders[path]:
+                del self._holders[path]
+                if self._links:
+                    self._links.release(path)
+
+        self._holders[path] += 1
+        return release
 
     async def check_certificates(self) -> None:
         """Raises `SetupError` now, rather than at the first secure worker."""
@@ -39,7 +66,7 @@ class Connector:
         mode = "http" if target.provider else target.url.connection_mode or target.mode
         for each in [mode] if mode else ["http", "grpc"]:
             try:
-                return await (self._http(target) if each == "http" else self._grpc(target))
+                return await {"http": self._http, "grpc": self._grpc, "zmq": self._zmq}[each](target)
             except WorkerError as error:
                 errors.append(error)
         raise errors[0]
@@ -61,6 +88,14 @@ class Connector:
         with _undone_on_failure(channel.disconnect):
             engine = await adapter_for(channel, target, self.tensors)
             return engine, await engine.describe()
+
+    async def _zmq(self, target: Target) -> tuple[Engine, EngineInfo]:
+        if target.url.scheme != "ipc":
+            raise WorkerError("A ZMQ worker's URL is ipc://PATH")
+        module = await asyncio.to_thread(import_module, "herder.engines.zmq.links")
+        self._links = links = self._links or module.Links(self._settings)
+        engine = await links.engine(target)
+        return engine, await engine.describe()
 
     async def _endpoint(self, url: WorkerUrl, protocol: str) -> Endpoint:
         return Endpoint(url.host, url.port, await self._tls_context(protocol) if url.secure else None)

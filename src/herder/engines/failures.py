@@ -81,6 +81,14 @@ def http_refusal(status: int | None, body: bytes, retry_after: bytes = b"") -> W
     return error
 
 
+def check_finish(reason: str) -> None:
+    """Raises unless the answer ended as answers do."""
+    if reason in ("abort", "cancelled"):
+        raise WorkerError("The worker aborted the request", Fault.BUSY, status=503)
+    if reason not in ("stop", "stop_word", "length"):
+        raise WorkerError(f"The worker ended the request with the reason {reason!r}")
+
+
 class WorkerErrors:
     """A scope that the transports' exceptions leave as `WorkerError`s."""
 

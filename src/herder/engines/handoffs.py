@@ -8,6 +8,8 @@ from msgspec import Struct
 from herder.core.handoff import HandoffSupport, KvFacts, KvLeg, Receipt, Rendezvous
 
 DEFAULT_BOOTSTRAP_PORT = 8998
+VLLM_HANDOFF = HandoffSupport(family="vllm", serves_alone=True)
+SGLANG_HANDOFF = HandoffSupport(family="sglang", parallel=True, room_bits=31)
 STORE_CONNECTORS = ("MooncakeStore", "SharedStorage", "Example", "FlexKV", "HF3FS", "LMCache")
 
 
@@ -41,7 +43,9 @@ class Handoff:
         return KvLeg(role="prefill", params={"do_remote_decode": True, "do_remote_prefill": False})
 
     def decode(self, receipt: Receipt) -> KvLeg:
-        return KvLeg(role="decode", params=receipt.params or None, media_identity=receipt.media_identity)
+        # With this key, vLLM's decode reports prefill's cached tokens as its own, and hides whether KV came.
+        params = {k: v for k, v in (receipt.params or {}).items() if k != "remote_prefill_cached_tokens"}
+        return KvLeg(role="decode", params=params or None, media_identity=receipt.media_identity)
 
     def lacks(self, receipt: Receipt) -> str | None:
         """Why decode cannot get the blocks, if that is already plain."""

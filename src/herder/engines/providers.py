@@ -12,8 +12,8 @@ from herder.core.capabilities import Capabilities, EngineInfo, Load
 from herder.core.errors import WorkerError
 from herder.engines.base import with_key
 from herder.engines.failures import WorkerErrors, http_refusal
-from herder.engines.http import ABSENT
-from herder.engines.http_reports import OPENAI_DIALECTS, listed_models
+from herder.engines.http.engine import ABSENT
+from herder.engines.http.reports import OPENAI_DIALECTS, listed_models
 from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 

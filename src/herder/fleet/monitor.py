@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from herder.core.cache_events import CacheBatch
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import Fault, SetupError, WorkerError
-from herder.engines.base import Engine, TokenEngine
+from herder.engines.base import Announcer, Engine, TokenEngine
 from herder.engines.connector import Connector
 from herder.fleet.health import PROBE_SECS, HealthCheck, within
 from herder.fleet.member import Member
@@ -60,6 +60,8 @@ class Monitor:
                     tasks.create_task(self._keep_running(partial(self._poll_loads, engine)))
                 if isinstance(engine, TokenEngine):
                     tasks.create_task(self._keep_running(partial(self._follow_cache, engine)))
+                if isinstance(engine, Announcer):
+                    tasks.create_task(self._check_on_change(engine))
         finally:
             engine.disconnect()
             self._observer.worker_left(self._worker)
@@ -95,6 +97,11 @@ class Monitor:
                 member.set_health(Status.FAILED)
             await asyncio.sleep(pause)
             pause = min(pause * 2, PROBE_SECS)
+
+    async def _check_on_change(self, engine: Announcer) -> None:
+        while True:
+            await engine.until_change()
+            self._member.check_now.set()
 
     async def _poll_loads(self, engine: Engine) -> None:
         while True:
@@ -140,4 +147,5 @@ def _rank_problem(rank: int | None, info: EngineInfo) -> str | None:
     if not info.capabilities.pins_ranks:
         return "Its URL names a rank, but this engine cannot be told which rank to use"
     # An HTTP worker may have ranks and not say so.
-    return f"Its URL names rank {rank}, but it has {info.ranks}" if 1 < info.ranks <= rank else None
+    counted = info.ranks > 1 or info.capabilities.takes_tokens
+    return f"Its URL names rank {rank}, but it has {info.ranks}" if counted and rank >= info.ranks else None

@@ -56,7 +56,7 @@ class Fleet:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._connector.tensors.close()
+        await self._connector.close()
 
     def get(self, worker_id: str) -> Member:
         if member := self.members.get(worker_id):
@@ -74,7 +74,9 @@ class Fleet:
         self.members[member.worker.id] = self._by_url[spec.url] = member
         monitor = Monitor(member, self._settings, self._connector, self._counters, self)
         watching = monitor.run(partial(self.remove, member), partial(self._split_into_ranks, member))
-        self._monitors[member.worker.id] = self._spawn(watching)
+        self._monitors[member.worker.id] = task = self._spawn(watching)
+        release = self._connector.hold(member.worker.address)
+        task.add_done_callback(lambda _: release())
         self.changed()
         return member
 

@@ -63,6 +63,7 @@ class WorkerSpec(Struct, kw_only=True):
             model=self.model_id or next((model.id for model in self.models), None),
             bootstrap_port=self.bootstrap_port,
             handshake_address=self.zmq_handshake_address,
+            labels=self.labels,
         )
 
     def configure(self, engine: Engine, settings: GatewaySettings) -> None:

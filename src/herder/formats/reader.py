@@ -31,6 +31,9 @@ class TextReader:
 
         decoding, sampling = request.decoding, request.sampling
         self._tells_ids = decoding.token_ids
+        self._tells_logprobs = sampling.logprobs is not None
+        sums = sampling.beams or (sampling.logprobs_mode and self._tells_logprobs)
+        self._cumulative = 0.0 if sums else None
         self._include_stop = decoding.include_stop
         self._min_tokens = sampling.min_tokens
         self._stops = StopMatcher(decoding.stop, decoding.include_stop) if decoding.stop else None
@@ -80,9 +83,7 @@ class TextReader:
         if self._tells_ids and ids:
             self._events.token_ids(self._choice, ids[: self.completion_tokens - before])
         if logprobs:
-            self._events.logprobs(
-                self._choice, self._with_pieces(logprobs[: self.completion_tokens - before])
-            )
+            self._score(logprobs[: self.completion_tokens - before])
         if self._parts.write(pieces) and matched is None:
             return True
         self._end("stop", matched)
@@ -107,12 +108,19 @@ class TextReader:
             self._parts.reasoning_tokens = counted
         self._end(reason, matched)
 
+    def _score(self, logprobs: Sequence[Logprob]) -> None:
+        if self._cumulative is not None:
+            self._cumulative += sum(each.logprob or 0.0 for each in logprobs)
+        if self._tells_logprobs:
+            self._events.logprobs(self._choice, self._with_pieces(logprobs))
+
     def _release_final(self) -> str:
         token, self._maybe_final = self._maybe_final, None
         return "" if token is None else self._detokenizer.step(token)
 
     def _end(self, reason: FinishReason, matched: str | int | None) -> None:
-        self._events.finish(self._choice, Finish(self._parts.end(reason), matched, self.completion_tokens))
+        finish = Finish(self._parts.end(reason), matched, self.completion_tokens, self._cumulative)
+        self._events.finish(self._choice, finish)
 
     def _with_pieces(self, logprobs: Sequence[Logprob]) -> list[TokenLogprob]:
         piece = self._vocabulary.piece

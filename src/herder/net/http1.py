@@ -157,6 +157,7 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes = b"",
         flow: Flow | None = None,
+        resend: bool = True,
     ) -> None:
         """Returns when the reply is whole. Leaving early in any way closes the connection."""
         lines = [b"%b %b HTTP/1.1\r\n" % (method.encode(), target.encode()), self._host_line]
@@ -167,7 +168,9 @@ class HttpClient:
             try:
                 return await self._exchange(connection, head, body, sink, flow)
             except _ClosedUnanswered:
-                pass  # The server closed the idle connection just as it was reused.
+                # Most likely, the server closed the idle connection just as it was reused.
+                if not resend:
+                    raise
         connection = await self._endpoint.connect(lambda: _Connection(self))
         return await self._exchange(connection, head, body, sink, flow)
 

@@ -79,8 +79,8 @@ class Catalog:
         """In the order in which to try them. Each leads as often as it has available workers."""
         if self._pools_of(model) is None and self.takes_any_name:
             model = ANY_MODEL
-        if self._pools_of(model) == []:
-            await self._fleet.wait_until(lambda: self._pools_of(model) != [] or not self._formats.busy)
+        if self._awaits_tokenizer(model):
+            await self._fleet.wait_until(lambda: not self._awaits_tokenizer(model))
         pools = self._pools_of(model)
         if not pools:
             cause = (
@@ -118,6 +118,10 @@ class Catalog:
             if not self._formats.format_of(member.worker)
         )
         return "tokenizer not yet registered" if waiting else "insufficient healthy workers"
+
+    def _awaits_tokenizer(self, model: str) -> bool:
+        pools = self._pools_of(model)
+        return pools is not None and not any(pool.available for pool in pools) and self._formats.busy
 
     def _pools_of(self, model: str) -> list[Pool] | None:
         self._refresh()

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import cast
 
-from msgspec.structs import replace
-
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, WorkerError
 from herder.core.events import Events, Usage
@@ -13,7 +11,7 @@ from herder.core.prompt import Prompt, pack_ids
 from herder.engines.base import Generates
 from herder.fleet.lease import Lease
 from herder.formats.base import ModelFormat
-from herder.pipeline.jobs import context_length, generation_objection, new_job_id, with_defaults
+from herder.pipeline.jobs import generation_objection, job_for
 from herder.pipeline.recording import Recording
 from herder.pipeline.run import Run
 from herder.routing.query import Query
@@ -131,26 +129,17 @@ class Choice:
         return self._feed(ids, logprobs)
 
     def _job(self, info: EngineInfo) -> Job:
-        sampling = with_defaults(self._run.request.sampling, info, self._format)
-        done = len(self._emitted)
-        room = context_length(info, self._format) - len(self._prompt.ids)
-        limit = room if sampling.max_tokens is None else min(sampling.max_tokens, room)
-        sampling.max_tokens = max(limit - done, 1)
-        sampling.min_tokens = max(sampling.min_tokens - done, 0)
+        job = job_for(self._run.request, self._prompt, info, self._format)
+        sampling = job.sampling
         if sampling.seed is not None:
             sampling.seed += self._sample
         if self._cached_tokens is not None:
-            sampling = replace(sampling, prompt_logprobs=None)
-        prompt = self._prompt
-        ids = prompt.ids if self.query.ids is None else self.query.ids
-        return Job(
-            id=new_job_id(),
-            ids=ids,
-            sampling=sampling,
-            constraint=prompt.constraint,
-            media=prompt.media,
-            links=prompt.links,
-        )
+            sampling.prompt_logprobs = None
+        if done := len(self._emitted):
+            job.ids = self._prompt.ids + self._emitted
+            sampling.max_tokens = max((sampling.max_tokens or 0) - done, 1)
+            sampling.min_tokens = max(sampling.min_tokens - done, 0)
+        return job
 
     def _implied_end(self, job: Job, generated: int) -> JobEnd | None:
         """A worker can fail between its last token and the message that says that it was the last."""

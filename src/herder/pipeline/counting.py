@@ -8,9 +8,9 @@ from herder.api.patch import patch_body
 from herder.api.upstream.counting import MESSAGES_PATH, count_call, read_count
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import Fault, HerderError, Unsupported, WorkerError
-from herder.engines.base import HttpEngine
+from herder.engines.base import Posts
 from herder.engines.failures import http_refusal
-from herder.engines.http import ABSENT
+from herder.engines.http.engine import ABSENT
 from herder.fleet.worker import Worker
 from herder.net.http1 import WholeReply
 from herder.pipeline.run import Run
@@ -52,7 +52,7 @@ async def _ask(run: Run, worker: Worker, messages_body: bytes | None) -> int:
         path, fields = count_call(for_unknown_template(run.request), can)
         body = msgspec.json.encode(model | fields)
     reply = WholeReply()
-    await cast(HttpEngine, run.pool.members[worker].engine).post(path, body, reply, run.call)
+    await cast(Posts, run.pool.members[worker].engine).post(path, body, reply, run.call)
     if reply.status >= 300:
         raise http_refusal(reply.status, bytes(reply.content))
     return read_count(bytes(reply.content))

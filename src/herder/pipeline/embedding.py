@@ -26,7 +26,7 @@ class Embedding:
         self.vector: Sequence[float] = ()
 
     def objection(self, info: EngineInfo) -> HerderError | None:
-        if not info.capabilities.embeds:
+        if not (info.capabilities.embeds and info.capabilities.takes_tokens):
             return Unsupported(
                 f"The model {self._run.request.model!r} does not give embeddings", param="model"
             )

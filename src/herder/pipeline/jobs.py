@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from herder.core.capabilities import EngineInfo, SamplingFeature
 from herder.core.errors import HerderError, InvalidRequest, Unsupported
+from herder.core.job import Job
 from herder.core.prompt import Prompt
 from herder.core.request import Request, Sampling
 from herder.formats.base import ModelFormat
@@ -50,6 +51,9 @@ def generation_objection(
         return Unsupported(f"The workers of this model cannot follow a {prompt.constraint.kind} constraint")
     if sampling.prompt_logprobs is not None and not can.prompt_logprobs:
         return Unsupported("The workers of this model cannot give prompt logprobs", param="echo")
+    if sampling.logprobs_mode == "filtered" and not can.filtered_logprobs:
+        message = f"The workers of this model ({info.runtime}) give only raw logprobs"
+        return Unsupported(message, param="logprobs_mode")
     if can.lacks and (lacking := next((each for each in _features(sampling) if each in can.lacks), None)):
         return Unsupported(
             f"The workers of this model ({info.runtime}) cannot honour {lacking}", param=lacking
@@ -68,6 +72,7 @@ def generation_objection(
 def _features(sampling: Sampling) -> list[SamplingFeature]:
     """Those that would change this answer."""
     used: dict[SamplingFeature, object] = {
+        "temperature": sampling.temperature,
         "seed": sampling.seed is not None and sampling.temperature != 0,
         "logit_bias": sampling.logit_bias,
         "logprobs": sampling.logprobs is not None,
@@ -82,7 +87,21 @@ def _features(sampling: Sampling) -> list[SamplingFeature]:
     return [feature for feature, value in used.items() if value]
 
 
-def with_defaults(sampling: Sampling, info: EngineInfo, format: ModelFormat) -> Sampling:
+def job_for(request: Request, prompt: Prompt, info: EngineInfo, format: ModelFormat) -> Job:
+    sampling = _with_defaults(request.sampling, info, format)
+    room = context_length(info, format) - len(prompt.ids)
+    sampling.max_tokens = max(room if sampling.max_tokens is None else min(sampling.max_tokens, room), 1)
+    return Job(
+        id=new_job_id(),
+        ids=prompt.ids,
+        sampling=sampling,
+        constraint=prompt.constraint,
+        media=prompt.media,
+        links=prompt.links,
+    )
+
+
+def _with_defaults(sampling: Sampling, info: EngineInfo, format: ModelFormat) -> Sampling:
     """The caller's values, then the worker's, then the checkpoint's."""
     filled = replace(sampling)
     for name, value in (info.sampling_defaults or format.sampling_defaults).items():

@@ -1,6 +1,5 @@
 """Runs a request on a pool of its model, by the lane that the pool's workers need."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -16,6 +15,7 @@ from herder.pipeline.attempts import Attempts
 from herder.pipeline.catalog import Catalog
 from herder.pipeline.choice import Choice
 from herder.pipeline.embedding import Embedding
+from herder.pipeline.fan_out import fan_out
 from herder.pipeline.jobs import refuse_relay_only
 from herder.pipeline.media import MediaStep
 from herder.pipeline.metrics import RequestMetrics
@@ -24,14 +24,13 @@ from herder.pipeline.planner import Planner
 from herder.pipeline.recording import Recording
 from herder.pipeline.relay import Original, Relay
 from herder.pipeline.run import Run
+from herder.pipeline.search import Search
 from herder.pipeline.translate import RelayOrTranslation, Translation
 from herder.pipeline.work import Work
 from herder.routing.query import Query
 from herder.routing.router import Router
 from herder.settings.gateway import GatewaySettings
 
-FAN_OUT = 256
-"""The most sequences of one request that are on workers at once."""
 HASHING_ADVANTAGE = 16
 """How much faster text is hashed than tokenized."""
 
@@ -66,13 +65,15 @@ class Lanes:
             held.play(events)
 
         async def into(events: Events, run: Run, format: ModelFormat) -> None:
-            choices = [
-                Choice(
-                    run, format, prompt, query, query.prompt_index * request.n + sample, events, self._migrate
-                )
-                for prompt, query in await self._prepare(run, format)
-                for sample in range(request.n)
-            ]
+            choices: list[Choice | Search] = []
+            for prompt, query in await self._prepare(run, format):
+                if request.sampling.beams:
+                    choices.append(Search(run, format, prompt, query, events))
+                else:
+                    indices = range(query.prompt_index * request.n, (query.prompt_index + 1) * request.n)
+                    choices += (
+                        Choice(run, format, prompt, query, each, events, self._migrate) for each in indices
+                    )
             try:
                 await self._run_all(run, choices)
             finally:
@@ -163,19 +164,9 @@ class Lanes:
             if objection := self._planner.objection(run, work):
                 raise objection
         if len(works) == 1:
-            return await self._attempts.run(run, works[0])
-        queue = iter(works)
-
-        async def work_through() -> None:
-            for work in queue:
-                await self._attempts.run(run, work)
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(len(works), FAN_OUT)):
-                    tasks.create_task(work_through())
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            await self._attempts.run(run, works[0])
+        else:
+            await fan_out(partial(self._attempts.run, run), works)
 
 
 def _another_pool_might(error: HerderError) -> bool:

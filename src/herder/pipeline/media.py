@@ -26,6 +26,7 @@ from herder.media.recipe import Backgrounds, Recipe, has_overrides, recipe_for
 from herder.media.sharing import SharedWork
 from herder.media.sources import Sources
 from herder.pipeline import media_checks as checks
+from herder.pipeline.fan_out import fan_out
 from herder.pipeline.jobs import context_length, too_long
 from herder.pipeline.offload import Offload, prompt_bytes
 from herder.pipeline.pool import Objection, Pool
@@ -107,7 +108,8 @@ class MediaStep:
 
     def _by_worker(self, request: Request, refs: list[MediaRef], model: MediaModel, pool: Pool) -> bool:
         """A link cannot carry options, so a request that has some is the gateway's to preprocess."""
-        mode, known = self._settings.mm_processing, _all_known(refs, model)
+        unwanted = pool.objection(lambda info: checks.tensor_objection(info.capabilities.media))
+        mode, known = self._settings.mm_processing, _all_known(refs, model) and not unwanted
         if mode == "router" or (mode == "auto" and known):
             return False
         if overridden := next((ref for ref in refs if has_overrides(ref, request.media_options)), None):
@@ -201,22 +203,8 @@ def _naming(request: Request, ref: MediaRef) -> Iterator[None]:
 
 
 async def _for_each(request: Request, refs: list[MediaRef], work: Callable[[int], Awaitable[T]]) -> list[T]:
-    """The first failure cancels the rest."""
-    results: dict[int, T] = {}
-    queue = iter(range(len(refs)))
+    async def named(number: int) -> T:
+        with _naming(request, refs[number]):
+            return await work(number)
 
-    async def work_through() -> None:
-        for number in queue:
-            with _naming(request, refs[number]):
-                results[number] = await work(number)
-
-    if len(refs) == 1:
-        await work_through()
-    else:
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(len(refs), ITEMS_AT_ONCE)):
-                    tasks.create_task(work_through())
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
-    return [results[number] for number in range(len(refs))]
+    return await fan_out(named, range(len(refs)), ITEMS_AT_ONCE)

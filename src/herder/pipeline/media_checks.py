@@ -62,6 +62,13 @@ def link_objection(schemes: Iterable[str], support: MediaSupport) -> HerderError
     return Unsupported(message, param="messages")
 
 
+def tensor_objection(support: MediaSupport) -> HerderError | None:
+    if support.takes_tensors:
+        return None
+    message = "The workers of this model take no media that the gateway has preprocessed (--mm-processing)."
+    return Unsupported(message, param="messages")
+
+
 def media_objection(prompt: Prompt, support: MediaSupport) -> HerderError | None:
     """For a pool whose workers differ. What none of them takes was refused earlier, by name."""
     largest = max((sum(run.length for run in item.ranges) for item in prompt.media), default=0)
@@ -69,6 +76,7 @@ def media_objection(prompt: Prompt, support: MediaSupport) -> HerderError | None
         count_objection(
             [item.modality for item in prompt.media] + [link.modality for link in prompt.links], support
         )
+        or (tensor_objection(support) if prompt.media else None)
         or budget_objection(largest, support)
         or link_objection((scheme_of(link.url) for link in prompt.links), support)
     )

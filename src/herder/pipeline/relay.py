@@ -10,6 +10,7 @@ import msgspec
 from herder.api.base import Dialect, Exchange, StreamWatch
 from herder.api.patch import patch_body
 from herder.api.sse import EventSplitter
+from herder.api.upstream.parameters import for_tokens_only
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, Unsupported, WorkerError
 from herder.core.events import Output, Usage
@@ -54,6 +55,8 @@ class Relay:
 
     def objection(self, info: EngineInfo) -> HerderError | None:
         dialect = self._original.dialect
+        if own := for_tokens_only(self._run.request):
+            return Unsupported(f"The workers of this model cannot honour {own[0]}", param=own[0])
         if dialect.name in info.capabilities.dialects:
             return None
         return Unsupported(f"The workers of the model {self._run.pool.model!r} do not serve {dialect.path}")

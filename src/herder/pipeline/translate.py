@@ -107,7 +107,9 @@ class RelayOrTranslation:
         self.query = self._relay.query
 
     def objection(self, info: EngineInfo) -> HerderError | None:
-        if self._relay.objection(info) and (error := self._translation.objection(info)):
+        if (refusal := self._relay.objection(info)) and (error := self._translation.objection(info)):
+            if refusal.param:
+                return refusal
             return Unsupported(
                 f"{error.message}, since {self._path} is translated for them", param=error.param
             )

@@ -4,6 +4,7 @@ from functools import partial
 
 from herder.core.errors import NotFound, Unavailable
 from herder.engines.base import Engine
+from herder.engines.redaction import redacted_json
 from herder.fleet.health import within
 from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
@@ -48,8 +49,8 @@ def _any_engine(services: Services, visit: Visit) -> Engine:
 
 
 async def _model_info(services: Services, visit: Visit) -> None:
-    visit.reply.send(await within(ENGINE_REPLY_SECS, _any_engine(services, visit).model_info()))
+    visit.json(redacted_json(await within(ENGINE_REPLY_SECS, _any_engine(services, visit).model_info())))
 
 
 async def _server_info(services: Services, visit: Visit) -> None:
-    visit.reply.send(await within(ENGINE_REPLY_SECS, _any_engine(services, visit).server_info()))
+    visit.json(redacted_json(await within(ENGINE_REPLY_SECS, _any_engine(services, visit).server_info())))

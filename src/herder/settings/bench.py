@@ -102,6 +102,12 @@ class ReportSettings:
     output: str | None = setting(None, "Save the run to this JSON file.")
     label: str | None = setting(None, "The run's name in tables and plots.")
     compare: tuple[str, ...] = setting((), "Saved runs to show, beside this one or alone.")
+    baseline: str | None = setting(
+        None, "A saved run of the same load. The exit status is 1 if this is worse."
+    )
+    tolerance: float = setting(
+        0.1, "The share by which a figure may be worse than the baseline's.", minimum=0
+    )
     plot: str | None = setting(None, "Draw the runs in this .png, .svg or .pdf file.")
 
 

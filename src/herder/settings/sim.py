@@ -12,7 +12,7 @@ class SimListenSettings:
     """Workers"""
 
     workers: int = setting(1, "Workers to run.", minimum=1, maximum=4096)
-    protocol: Literal["grpc", "http"] = setting("grpc", "vLLM's gRPC service, or OpenAI-style HTTP.")
+    protocol: Literal["grpc", "http", "zmq"] = setting("grpc", "How the gateway reaches them.")
     host: str = setting("127.0.0.1", "Address to listen on.")
     base_port: int = setting(
         0, "Port of the first worker; the others follow it. 0 picks free ones.", minimum=0, maximum=65535
@@ -24,7 +24,13 @@ class SimListenSettings:
     tls_key_path: str | None = setting(None, "Private key of that certificate.")
     kv_events: bool = setting(True, "Publish KV events (gRPC).")
     push_load: bool = setting(True, "Send the load along with KV events (gRPC).")
-    runtime: Literal["vllm", "sglang"] = setting("vllm", "The engine that HTTP workers pose as.")
+    runtime: Literal["vllm", "sglang", "tokenspeed", "trtllm", "mlx"] = setting(
+        "vllm", "The engine that they pose as. HTTP has the first two, and ZMQ the first and the third."
+    )
+    roles: tuple[Literal["regular", "prefill", "decode", "encode"], ...] = setting(
+        (), "The workers take these roles in turn, and can hand over to each other."
+    )
+    ranks: int = setting(1, "Data-parallel ranks of each worker.", minimum=1, maximum=64)
     api_key: str | None = setting(None, "Required of callers (HTTP).")
 
 

@@ -33,7 +33,21 @@ class EngineSettings(HandoffSettings, TransportSettings):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = setting(
         "auto", "Type of weights and KV cache; auto is float32 on a CPU and the checkpoint's on a GPU."
     )
-    threads: int | None = setting(None, "CPU threads for the model; PyTorch's choice by default.", minimum=1)
+    quantization: Literal["fp8"] | None = setting(
+        None, "Convert the layers' weights to 8-bit floats, with a scale for each channel, as they load."
+    )
+    expert_parallel_size: int = setting(
+        1, "Ranks that share a mixture's experts, each a process with its own GPU.", minimum=1, maximum=64
+    )
+    moe_strategy: Literal["allgather", "alltoall"] = setting(
+        "allgather", "Whether every rank gets every token, or only those that chose its experts."
+    )
+    kernels: Literal["torch", "triton"] = setting(
+        "torch", "triton needs a GPU, or TRITON_INTERPRET=1; its speed has not been measured."
+    )
+    threads: int | None = setting(
+        None, "CPU threads for the model, in each rank; PyTorch's choice, shared out, by default.", minimum=1
+    )
     max_model_len: int | None = setting(
         None, "Context length; by default the model's, or as much as the KV cache holds.", minimum=2
     )

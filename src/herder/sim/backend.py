@@ -162,6 +162,7 @@ class Backend:
         prompts = [call.prompts[choice // n] for choice in range(len(answers))]
         leg, engine = self._legs[call], self.engines[call.rank or 0]
         received = [await leg.prepare(choice, prompt) for choice, prompt in enumerate(prompts)]
+        call.received = any(received)
         call.cached_tokens = reply.cached_tokens or 0
         # vLLM counts what it was handed as cached; the others leave the count to prefill.
         counts = reply.cached_tokens is None and (call.leg != "decode" or self.spec.runtime == "vllm")

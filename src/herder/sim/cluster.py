@@ -11,17 +11,19 @@ from msgspec import structs
 from herder.core.errors import SetupError
 from herder.settings.sim import SimSettings
 from herder.sim.engine import EngineModel
+from herder.sim.fabric import Fabric
 from herder.sim.script import Failure
 from herder.sim.spec import VISION
 from herder.sim.worker import SimWorker
 
 LAST_PORT = 65535
+RUNTIMES = {"http": ("vllm", "sglang"), "zmq": ("vllm", "tokenspeed")}
 
 
 def build_workers(settings: SimSettings) -> list[SimWorker]:
     _check(settings)
     template, tls = _read_template(settings.chat_template), _tls_files(settings)
-    workers = []
+    workers, fabric = [], Fabric()
     for number in range(settings.workers):
         worker = SimWorker(
             settings.protocol,
@@ -39,6 +41,9 @@ def build_workers(settings: SimSettings) -> list[SimWorker]:
             vision=settings.vision and structs.replace(VISION, dtype=settings.encoder_dtype),
             transport=settings,
             runtime=settings.runtime,
+            role=settings.roles[number % len(settings.roles)] if settings.roles else "regular",
+            fabric=fabric,
+            ranks=settings.ranks,
             loras=settings.loras,
             api_key=settings.api_key,
         )
@@ -71,8 +76,12 @@ def _check(settings: SimSettings) -> None:
         raise SetupError(f"{settings.workers} workers from --base-port {settings.base_port} pass port 65535")
     if round(settings.error_rate + settings.die_rate + settings.end_rate, 9) > 1:
         raise SetupError("--error-rate, --die-rate and --end-rate add up to more than 1")
-    if settings.protocol != "http" and (settings.api_key or settings.loras or settings.runtime != "vllm"):
-        raise SetupError("--api-key, --loras and --runtime need --protocol http")
+    if settings.protocol != "http" and (settings.api_key or settings.loras):
+        raise SetupError("--api-key and --loras need --protocol http")
+    if settings.runtime not in RUNTIMES.get(settings.protocol, (settings.runtime,)):
+        raise SetupError(
+            f"--protocol {settings.protocol} has only {' and '.join(RUNTIMES[settings.protocol])}"
+        )
 
 
 def _read_template(path: str | None) -> str | None:

@@ -56,7 +56,7 @@ class Interrupted(Exception):
         self.failure = failure
 
 
-def refusal(message: str, status: int = 400) -> Interrupted:
+def refusal(message: str, status: int | str = 400) -> Interrupted:
     return Interrupted(Failure("status", status=status, message=message))
 
 
@@ -80,6 +80,7 @@ class Room:
     port: int | None
     number: int
     prefill_rank: int | None = None
+    """Where decode looks for prefill."""
 
 
 @dataclass(eq=False)
@@ -113,6 +114,8 @@ class SimCall:
 
     # The backend fills these in.
     leg: Role = "regular"
+    received: bool = False
+    """Whether it was handed its KV cache."""
     receipt: Mapping[str, Any] | None = None
     """The `kv_transfer_params` that prefill returns, set before its last step is sent."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from herder.core.handoff import Role
 from herder.core.media import MediaSupport
@@ -57,6 +57,8 @@ class SimSpec:
     handshake_address: str | None = None
 
     # gRPC only.
+    server_args: Mapping[str, Any] = field(default_factory=dict)
+    """Flags of SGLang or TokenSpeed that differ from the usual. Some change what it does."""
     kv_events: bool = False
     pushes_load: bool = True
     """Whether the KV event stream also carries the load, as the real servicer's does."""

@@ -37,7 +37,7 @@ def url_of(scheme: str, host: str, port: int) -> str:
 
 def _open_front(protocol: str, backend: Backend) -> Front:
     if protocol == "grpc":
-        from herder.sim.vllm_grpc.front import GrpcFront
+        from herder.sim.grpc.front import GrpcFront
 
         return GrpcFront(backend)
     if protocol == "http":

@@ -12,6 +12,7 @@ from herder.core.media import Modality, Span, Tensor
 from herder.wire.tensors import BadTensor, rows, to_array
 
 DEFAULT_ENCODER_KEY = "pixel_values"
+NO_PIXELS = Tensor("float32", (0,), b"")
 MODALITY_NUMBERS: Mapping[Modality, common_pb2.Modality] = MappingProxyType(
     {"image": common_pb2.IMAGE, "video": common_pb2.VIDEO, "audio": common_pb2.AUDIO}
 )
@@ -30,6 +31,11 @@ class ReceivedItem(Struct, frozen=True, kw_only=True):
     ranges: tuple[Span, ...]
     """The runs within that which take its embeddings."""
 
+    @property
+    def bare(self) -> bool:
+        """It came without its pixels, since another worker has encoded them."""
+        return self.encoder_input is NO_PIXELS
+
 
 def batches_of(request: pb.GenerateRequest) -> list[pb.MultimodalInputs]:
     return [*([request.mm_inputs] if request.HasField("mm_inputs") else []), *request.extra_mm_inputs]
@@ -40,7 +46,7 @@ def encoder_key(batch: pb.MultimodalInputs) -> str:
 
 
 def split(
-    batch: pb.MultimodalInputs, tensors: Mapping[str, Tensor], ids: Sequence[int]
+    batch: pb.MultimodalInputs, tensors: Mapping[str, Tensor], ids: Sequence[int], needs_pixels: bool = True
 ) -> list[ReceivedItem]:
     """`tensors` holds the batch's tensors by name, the main one included."""
     modality = _modality(batch)
@@ -48,10 +54,11 @@ def split(
     if not count or len(batch.mm_hashes) != count or not all(batch.mm_hashes):
         raise BadTensor(f"Each {modality} needs one placeholder range and one hash")
     main = encoder_key(batch)
-    if main not in tensors or (count > 1 and main not in batch.flat_keys and main not in batch.batched_keys):
+    divided = count == 1 or main in batch.flat_keys or main in batch.batched_keys
+    if (main in tensors and not divided) or (main not in tensors and needs_pixels):
         raise BadTensor(f"The {modality} batch has no {main} for each item")
     parts = {name: _parts(batch, tensors, name, count) for name in tensors}
-    if not all(part.data for part in parts[main]):
+    if not all(part.data for part in parts.get(main, ())):
         raise BadTensor(f"An item of the {modality} batch has an empty {main}")
     token = batch.im_token_id if batch.HasField("im_token_id") else None
     spans = [Span(each.offset, each.length) for each in batch.mm_placeholders]
@@ -59,7 +66,7 @@ def split(
         ReceivedItem(
             modality=modality,
             hash=batch.mm_hashes[index],
-            encoder_input=parts[main][index],
+            encoder_input=parts[main][index] if main in parts else NO_PIXELS,
             side_tensors={name: each[index] for name, each in parts.items() if name != main},
             placeholder_token=token,
             span=span,

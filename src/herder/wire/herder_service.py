@@ -10,7 +10,7 @@ import msgspec
 
 from herder.core.handoff import Role
 from herder.core.media import Modality
-from herder.core.request import ConstraintKind
+from herder.core.request import Beams, ConstraintKind
 
 if TYPE_CHECKING:
     import grpc
@@ -23,12 +23,22 @@ GET_COUNTERS = f"/{SERVICE}/GetCounters"
 ENCODE = f"/{SERVICE}/Encode"
 """Unary. The request is vLLM's `GenerateRequest` with one item, and the reply the `Rendezvous` at which its
 embeddings wait. vLLM's `Abort` frees them."""
+PULL = f"/{SERVICE}/Pull"
+"""A stream each way, by which one worker takes a KV cache or embeddings from another."""
 EMBEDDINGS_KEY = "remote_embeddings"
 """In a prefill job's `kv_transfer_params`: a `Rendezvous` for each item, in prompt order."""
+OPTIONS_KEY = "herder-options"
+"""In the metadata of a Generate call: its `Options`."""
 PULL_LABEL = "supports_rdma_pull"
 MAX_MESSAGE_BYTES = 256 * 2**20
 """What the built-in engine takes."""
 PROTOBUF_MAX_BYTES = 2**31 - 1
+
+
+class Options(msgspec.Struct, frozen=True, omit_defaults=True):
+    filtered_logprobs: bool = False
+    beams: Beams | None = None
+    """The reply is then one `complete` for each result, the best first."""
 
 
 class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +48,8 @@ class WorkerCapabilities(msgspec.Struct, frozen=True, kw_only=True):
     constraints: frozenset[str] = frozenset()
     """Named as the fields of the `constraint` choice in vLLM's `SamplingParams`."""
     prompt_logprobs: bool = False
+    filtered_logprobs: bool = False
+    searches_beams: bool = False
     cache_events: bool = False
     block_size: int | None = None
     supports_rdma_pull: bool = False

@@ -37,7 +37,7 @@ class TensorReceiver:
         """For `WorkerCapabilities`."""
         return self._puller is not None
 
-    async def receive(self, request: pb.GenerateRequest) -> list[ReceivedItem]:
+    async def receive(self, request: pb.GenerateRequest, needs_pixels: bool = True) -> list[ReceivedItem]:
         """The request's items in prompt order. Call it before any wait: a reference does not last."""
         if not (batches := batches_of(request)):
             return []
@@ -45,7 +45,13 @@ class TensorReceiver:
             {name: await self.pull(data) for name, data in _tensors(batch).items() if data.HasField("remote")}
             for batch in batches
         ]
-        return await asyncio.to_thread(_items, batches, pulled, request.tokenized.input_ids)
+        return await asyncio.to_thread(_items, batches, pulled, request.tokenized.input_ids, needs_pixels)
+
+    async def read(self, data: pb.TensorData) -> Tensor:
+        """One tensor by itself."""
+        return await asyncio.to_thread(
+            _read, data, await self.pull(data) if data.HasField("remote") else None
+        )
 
     async def pull(self, data: pb.TensorData) -> Buffer:
         handle = data.remote
@@ -65,12 +71,15 @@ def _tensors(batch: pb.MultimodalInputs) -> dict[str, pb.TensorData]:
 
 
 def _items(
-    batches: Sequence[pb.MultimodalInputs], pulled: Sequence[dict[str, Buffer]], ids: Sequence[int]
+    batches: Sequence[pb.MultimodalInputs],
+    pulled: Sequence[dict[str, Buffer]],
+    ids: Sequence[int],
+    needs_pixels: bool,
 ) -> list[ReceivedItem]:
     items = []
     for batch, remote in zip(batches, pulled, strict=True):
         tensors = {name: _read(data, remote.get(name)) for name, data in _tensors(batch).items()}
-        items += split(batch, tensors, ids)
+        items += split(batch, tensors, ids, needs_pixels)
     return in_prompt_order(items)
 
 

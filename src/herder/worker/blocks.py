@@ -73,16 +73,25 @@ class BlockPool:
         shared = sum(self._holders[block] > 0 for block in prefix)
         if self._missing(sequence) - shared > self.free:
             return False
-        sequence.blocks = [self._hold(block) for block in prefix]
+        sequence.blocks = self.share(prefix)
         sequence.computed = len(prefix) * self.block_size
         return self.grow(sequence)
 
     def grow(self, sequence: Sequence) -> bool:
         missing = self._missing(sequence)
-        if missing > self.free:
+        if missing + self._shares_tail(sequence) > self.free:
             return False
         sequence.blocks += [self._hold(self._take()) for _ in range(missing)]
         return True
+
+    def unshare_tail(self, sequence: Sequence) -> tuple[int, int] | None:
+        """Gives a beam its own copy of the part-filled block that it is about to write to."""
+        if not self._shares_tail(sequence):
+            return None
+        position = sequence.computed // self.block_size
+        shared, sequence.blocks[position] = sequence.blocks[position], self._hold(self._take())
+        self._drop(shared)
+        return shared, sequence.blocks[position]
 
     def advance(self, sequence: Sequence, computed: int) -> None:
         """Records a step's progress, and offers the blocks that it filled to other sequences."""
@@ -93,10 +102,16 @@ class BlockPool:
                 self._store(sequence, position)
 
     def release(self, sequence: Sequence) -> None:
-        for block in reversed(sequence.blocks):
-            self._drop(block)
+        self.let_go(sequence.blocks)
         sequence.blocks = []
         sequence.computed = 0
+
+    def share(self, blocks: list[int]) -> list[int]:
+        return [self._hold(block) for block in blocks]
+
+    def let_go(self, blocks: list[int]) -> None:
+        for block in reversed(blocks):
+            self._drop(block)
 
     def flush(self) -> bool:
         if self.used:
@@ -115,6 +130,10 @@ class BlockPool:
     def snapshot(self) -> list[BlocksStored]:
         """Every cached block, parents before children."""
         return [cached.description for cached in self._cached.values()]
+
+    def _shares_tail(self, sequence: Sequence) -> bool:
+        position, filled = divmod(sequence.computed, self.block_size)
+        return bool(filled and sequence.params.beams and self._holders[sequence.blocks[position]] > 1)
 
     def _missing(self, sequence: Sequence) -> int:
         return -(-len(sequence.ids) // self.block_size) - len(sequence.blocks)

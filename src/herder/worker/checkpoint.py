@@ -20,6 +20,7 @@ from herder.wire.bundle import BUNDLE_PATTERNS
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+SINGLE_FILE = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
 DESCRIPTION_PATTERNS = (
     *BUNDLE_PATTERNS,
@@ -55,10 +56,15 @@ class Checkpoint:
             raise SetupError(f"{model} has no config.json, so it is not a Hugging Face model")
         return cls(model, folder.absolute(), on_hub)
 
+    def weight_files(self) -> dict[str, str] | None:
+        """The file of each weight, or None if all are in `SINGLE_FILE`."""
+        if (self.folder / SINGLE_FILE).is_file() or not (self.folder / WEIGHT_INDEX).is_file():
+            return None
+        return read_json(self.folder / WEIGHT_INDEX, WeightIndex).weight_map
+
     def fetch_weights(self) -> Path:
-        files = ["model.safetensors"]
-        if (self.folder / WEIGHT_INDEX).is_file() and not (self.folder / files[0]).is_file():
-            files = sorted(set(read_json(self.folder / WEIGHT_INDEX, WeightIndex).weight_map.values()))
+        index = self.weight_files()
+        files = [SINGLE_FILE] if index is None else sorted(set(index.values()))
         missing = [name for name in files if not (self.folder / name).is_file()]
         if missing and self.on_hub:
             logger.info("Downloading the weights of %s", self.name)

@@ -10,7 +10,7 @@ from herder.core.errors import HerderError
 from herder.worker.cache_feed import CacheFeed
 from herder.worker.generation import Generation
 from herder.worker.scheduler import Scheduler, Span
-from herder.worker.sequence import Outcome, Sequence
+from herder.worker.sequence import Candidate, Outcome, Sequence
 from herder.worker.stepper import Place, Stepper
 
 THROUGHPUT_WINDOW_SECS = 5
@@ -25,6 +25,7 @@ class Engine(Stepper):
         self.pool = scheduler.pool
         self.feed = CacheFeed(self.pool)
         self.compute = compute
+        self.counters.update(prompt_tokens_computed=0, prompt_tokens_received=0)
         self._owners: dict[Sequence, tuple[Generation, int]] = {}
         self._recent_steps: deque[tuple[float, int]] = deque(maxlen=1000)
         self._recent_prompts: deque[tuple[int, int]] = deque(maxlen=1000)
@@ -44,7 +45,12 @@ class Engine(Stepper):
         try:
             yield generation
         finally:
-            self._drop(sequences)
+            self._drop(generation.sequences)
+
+    def let_go(self, blocks: list[int]) -> None:
+        """Of blocks that were kept for another worker. A sequence may be waiting for them."""
+        self.pool.let_go(blocks)
+        self._wake.set()
 
     def flush(self) -> bool:
         flushed = self.pool.flush()
@@ -94,6 +100,9 @@ class Engine(Stepper):
     def _deliver(self, span: Span, outcome: Outcome) -> None:
         sequence = span.sequence
         generation, choice = self._owners[sequence]
+        self.counters["prompt_tokens_computed"] += max(min(span.end, sequence.prompt_length) - span.start, 0)
+        if span.arrival:
+            self.counters["prompt_tokens_received"] += span.end - span.arrival.start
         if outcome is None:
             self.scheduler.advance(span, None)
         elif isinstance(outcome, HerderError):
@@ -102,15 +111,36 @@ class Engine(Stepper):
         else:
             if not sequence.generated:
                 self._recent_prompts.append((sequence.prompt_length, sequence.cached_tokens or 0))
+            if isinstance(outcome, list):
+                return self._advance_search(span, generation, outcome)
             self.scheduler.advance(span, outcome.token)
+            if sequence.on_prefilled and outcome.logits is not None:
+                sequence.on_prefilled(outcome.logits)
             generation.add(choice, outcome)
             if outcome.finish:
                 self._drop([sequence])
+        return None
+
+    def _advance_search(self, span: Span, generation: Generation, candidates: list[Candidate]) -> None:
+        search, parents = generation.search, generation.sequences
+        assert search
+        self.scheduler.advance(span, None)
+        self.scheduler.park(span.sequence)
+        if not search.report(span.sequence, candidates):
+            return
+        search.live = {
+            self.scheduler.fork(parent, path.last.id): path for parent, path in search.advance() if path.last
+        }
+        generation.sequences = list(search.live)
+        self._owners |= dict.fromkeys(search.live, (generation, 0))
+        self._drop(parents)
+        if not search.live:
+            generation.conclude(search)
 
     def _abort(self, generation: Generation) -> None:
-        for choice, sequence in enumerate(generation.sequences):
-            if sequence in self._owners:
-                generation.abort(choice)
+        open_choices = [choice for choice, each in enumerate(generation.sequences) if each in self._owners]
+        for choice in range(generation.choices) if generation.search and open_choices else open_choices:
+            generation.abort(choice)
         self._drop(generation.sequences)
 
     def _drop(self, sequences: list[Sequence]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from herder.core.errors import HerderError
 from herder.core.job import Logprob
+from herder.worker.beams import BeamSearch
 from herder.worker.sequence import Finish, Sample, Sequence
 
 
@@ -23,7 +24,13 @@ class Generation:
     """Unread output gathers in one delta a choice, so a slow reader holds up nobody and queues nothing."""
 
     def __init__(self, sequences: list[Sequence]) -> None:
+        self.first = first = sequences[0]
         self.sequences = sequences
+        """Of a search, the live beams."""
+        self.search = BeamSearch(first, first.params.beams) if first.params.beams else None
+        self.choices = first.params.beams.results if first.params.beams else len(sequences)
+        self.receipt = ""
+        """For a decode worker, once the prompt's blocks are kept for one."""
         self._unread: dict[int, Delta] = {}
         self._error: HerderError | None = None
         self._changed = asyncio.Event()
@@ -35,6 +42,15 @@ class Generation:
             delta.logprobs.append(sample.logprob)
         delta.finish = sample.finish
 
+    def conclude(self, search: BeamSearch) -> None:
+        if len(search.finished) < self.choices:
+            return self.fail(HerderError("Too few tokens are allowed for this many beams", status=400))
+        for choice, best in enumerate(search.finished[: self.choices]):
+            delta, tokens = self._delta(choice), best.path.tokens()
+            delta.tokens, delta.finish = [each.id for each in tokens], best.finish
+            delta.logprobs = [] if self.first.params.logprobs is None else tokens
+        return None
+
     def abort(self, choice: int) -> None:
         self._delta(choice).finish = Finish("abort")
 
@@ -44,7 +60,7 @@ class Generation:
 
     async def deltas(self, stream: bool = True) -> AsyncIterator[Delta]:
         """Without `stream`, each choice comes whole and in order, once all have finished."""
-        unfinished = len(self.sequences)
+        unfinished = self.choices
         while unfinished:
             await self._changed.wait()
             self._changed.clear()

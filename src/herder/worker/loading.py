@@ -3,32 +3,28 @@
 import logging
 import sys
 import threading
+from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
-from transformers import (
-    AttentionInterface,
-    AutoConfig,
-    AutoModel,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    AutoTokenizer,
-)
+from transformers import AutoConfig, AutoTokenizer
 
 from herder.core.errors import SetupError
-from herder.settings.worker import EngineSettings
+from herder.settings.worker import EngineSettings, RoleSettings
 from herder.wire.receiver import TensorReceiver
+from herder.worker.batcher import EmbeddingEngine, EncodingEngine
 from herder.worker.blocks import BlockPool
 from herder.worker.checkpoint import Checkpoint, first_line
 from herder.worker.constraints import THREAD_STACK_BYTES, GrammarCompiler
-from herder.worker.embedding import EmbeddingEngine
 from herder.worker.engine import Engine
+from herder.worker.experts.peers import Peers
+from herder.worker.kv_copier import KvCopier
 from herder.worker.model import support
-from herder.worker.model.attention import IMPLEMENTATION, KvCache, KvShape, paged_attention
+from herder.worker.model.attention import KvCache, KvShape
 from herder.worker.model.encoder import Encoder, Pooling
 from herder.worker.model.runner import ModelRunner
-from herder.worker.model.weights import choose_device, load_weights
+from herder.worker.model.weights import choose_device, load_embedder, load_generator, load_vision_model
 from herder.worker.scheduler import Scheduler
 from herder.worker.served import ServedModel, Vision
 from herder.worker.stop_strings import vocabulary_of
@@ -41,23 +37,32 @@ SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penal
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
 
 
-def load(checkpoint: Checkpoint, settings: EngineSettings) -> ServedModel:
+def load(checkpoint: Checkpoint, settings: EngineSettings, peers: Peers | None = None) -> ServedModel:
     if settings.threads:
         torch.set_num_threads(settings.threads)
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
     config = _read(AutoConfig, checkpoint, "config")
-    support.check_weights(config)
-    embeds = (checkpoint.folder / "modules.json").is_file()
-    return (_load_encoder if embeds else _load_decoder)(checkpoint, config, settings)
+    roles = settings if isinstance(settings, RoleSettings) else RoleSettings()
+    if (checkpoint.folder / "modules.json").is_file():
+        if roles.role != "regular":
+            raise SetupError(f"--role {roles.role} is not supported for embedding models")
+        return _load_embedder(checkpoint, config, settings)
+    if roles.role == "encode":
+        return replace(_load_vision_encoder(checkpoint, config, settings), roles=roles)
+    return replace(_load_decoder(checkpoint, config, settings, peers), roles=roles)
 
 
-def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
+def _load_decoder(
+    checkpoint: Checkpoint, config: Any, settings: EngineSettings, peers: Peers | None
+) -> ServedModel:
     support.check_decoder(config)
     text = config.get_text_config()
     context = support.decoder_context(text, settings.max_model_len)
     tokenizer = _load_tokenizer(checkpoint)
-    model, encoder = _load_generator(checkpoint, config, settings)
+    model, vision_model = load_generator(checkpoint, config, settings, peers)
+    family = support.vision_family(config)
+    encoder = VisionEncoder(family(vision_model), settings.mm_embedding_cache_bytes) if family else None
 
     head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
     shape = KvShape(
@@ -74,6 +79,10 @@ def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings)
 
     pool = BlockPool(blocks, shape.block_size, caching=not settings.no_enable_prefix_caching)
     scheduler = Scheduler(pool, settings.max_num_seqs, _step_tokens(settings))
+    copier = KvCopier(cache, text.vocab_size)
+    engine = Engine(scheduler, ModelRunner(model, cache, copier, encoder).step, settings.max_num_queued_reqs)
+    if peers:
+        peers.enlist(engine, model.lend_experts)
     generation = checkpoint.optional("generation_config.json")
     ends = [text.eos_token_id, generation.get("eos_token_id"), tokenizer.eos_token_id]
     ends = [token for end in ends for token in (end if isinstance(end, list) else [end])]
@@ -83,13 +92,15 @@ def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings)
         checkpoint=checkpoint,
         config=config.to_dict(),
         settings=settings,
-        engine=Engine(scheduler, ModelRunner(model, cache, encoder).step, settings.max_num_queued_reqs),
+        engine=engine,
+        model_counters=model.counters,
         tokenizer=tokenizer.backend_tokenizer,
         vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
         context_length=context,
         vocab_size=text.vocab_size,
         dtype=str(model.dtype),
         vision=Vision(encoder, TensorReceiver(settings)) if encoder else None,
+        kv_copier=copier,
         grammars=_load_grammars(tokenizer, vocab_size, eos_token_ids),
         eos_token_ids=eos_token_ids,
         sampling_defaults={
@@ -98,23 +109,33 @@ def _load_decoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings)
     )
 
 
-def _load_generator(
-    checkpoint: Checkpoint, config: Any, settings: EngineSettings
-) -> tuple[Any, VisionEncoder | None]:
-    AttentionInterface.register(IMPLEMENTATION, paged_attention)
-    family = support.vision_family(config)
-    auto_class = AutoModelForImageTextToText if family else AutoModelForCausalLM
-    attention = {"text_config": IMPLEMENTATION} if family else IMPLEMENTATION
-    model = load_weights(auto_class, checkpoint, config, settings, attn_implementation=attention)
-    return model, VisionEncoder(family(model), settings.mm_embedding_cache_bytes) if family else None
+def _load_vision_encoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
+    support.check_decoder(config)
+    if not (family := support.vision_family(config)):
+        raise SetupError(f"--role encode needs a vision model, and {checkpoint.name} is none")
+    text, tokenizer = config.get_text_config(), _load_tokenizer(checkpoint)
+    model = load_vision_model(checkpoint, config, settings)
+    encoder = VisionEncoder(family(model), settings.mm_embedding_cache_bytes)
+    sizes = settings.max_num_seqs, _step_tokens(settings), settings.max_num_queued_reqs
+    return ServedModel(
+        checkpoint=checkpoint,
+        config=config.to_dict(),
+        settings=settings,
+        engine=EncodingEngine(encoder.embed, *sizes, settings.encoder_flush_ms / 1000),
+        tokenizer=tokenizer.backend_tokenizer,
+        vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
+        context_length=support.decoder_context(text, settings.max_model_len),
+        vocab_size=text.vocab_size,
+        dtype=str(model.dtype),
+        vision=Vision(encoder, TensorReceiver(settings)),
+    )
 
 
-def _load_encoder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
-    if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
-        raise SetupError(f"The architecture {config.model_type} is not supported for embeddings")
+def _load_embedder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> ServedModel:
+    support.check_encoder(config, settings)
     pooling = Pooling.read(checkpoint.folder)
     tokenizer = _load_tokenizer(checkpoint)
-    model = load_weights(AutoModel, checkpoint, config, settings)
+    model = load_embedder(checkpoint, config, settings)
     # RoBERTa and its kin number positions from after their padding id.
     unused = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
     longest = config.max_position_embeddings - unused

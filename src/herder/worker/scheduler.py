@@ -1,10 +1,13 @@
 """Continuous batching: which tokens of which sequences the next step computes."""
 
+from bisect import insort
 from collections import deque
 from dataclasses import dataclass
+from itertools import count
+from operator import attrgetter
 
 from herder.worker.blocks import BlockPool
-from herder.worker.sequence import Sequence
+from herder.worker.sequence import Arrival, Sequence
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,10 @@ class Span:
     end: int
     blocks: list[int]
     """Kept here since an abort may take them from the sequence while the step runs."""
+    arrival: Arrival | None = None
+    """Fills the blocks in place of a forward pass. Such a span is empty, and lies at the prompt's end."""
+    copy: tuple[int, int] | None = None
+    """A block to copy to another first."""
 
     @property
     def length(self) -> int:
@@ -35,28 +42,60 @@ class Scheduler:
         self.max_tokens = max_tokens
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
+        self.parked: set[Sequence] = set()
+        """Beams that wait for the others of their search."""
         self.preemptions = 0
+        self._arrivals = count()
 
     def add(self, sequence: Sequence) -> None:
+        sequence.seniority = next(self._arrivals)
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
-        (self.running if sequence.blocks else self.waiting).remove(sequence)
+        if sequence in self.parked:
+            self.parked.remove(sequence)
+        else:
+            (self.running if sequence.blocks else self.waiting).remove(sequence)
         self.pool.release(sequence)
+
+    def park(self, beam: Sequence) -> None:
+        self.running.remove(beam)
+        self.parked.add(beam)
+
+    def fork(self, beam: Sequence, token: int) -> Sequence:
+        """The child shares its parent's blocks, and its place in the order."""
+        child = beam.branch(token)
+        child.blocks, child.computed = self.pool.share(beam.blocks), beam.computed
+        insort(self.running if child.blocks else self.waiting, child, key=attrgetter("seniority"))
+        return child
 
     def schedule(self) -> list[Span]:
         spans: list[Span] = []
         budget = self.max_tokens
         while budget and (sequence := self._next(len(spans))):
-            end = min(len(sequence.ids), sequence.computed + budget)
-            spans.append(Span(sequence, sequence.computed, end, sequence.blocks))
+            spans.append(self._span(sequence, budget))
             budget -= spans[-1].length
+        if not spans and self.waiting and (holders := [beam for beam in self.parked if beam.blocks]):
+            # They hold the blocks that the beams for which they wait are waiting for.
+            for beam in holders:
+                self.pool.release(beam)
+            return self.schedule()
         return spans
 
     def advance(self, span: Span, token: int | None) -> None:
         self.pool.advance(span.sequence, span.end)
         if token is not None:
             span.sequence.ids.append(token)
+
+    def _span(self, sequence: Sequence, budget: int) -> Span:
+        start, length = sequence.computed, len(sequence.ids)
+        arrival, sequence.arrival = sequence.arrival, None
+        # The prefix that made it needless to pull the rest may have been evicted since.
+        if arrival and arrival.start <= start:
+            sequence.cached_tokens = length
+            return Span(sequence, length, length, sequence.blocks, arrival.since(start))
+        copy = self.pool.unshare_tail(sequence)
+        return Span(sequence, start, min(length, start + budget), sequence.blocks, copy=copy)
 
     def _next(self, scheduled: int) -> Sequence | None:
         if scheduled == len(self.running):

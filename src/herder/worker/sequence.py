@@ -1,12 +1,18 @@
 """One choice of a request, from its prompt to its last token."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from herder.core.errors import HerderError
 from herder.core.job import Logprob
 from herder.core.prompt import TokenIds
+from herder.core.request import Beams
 from herder.worker.media import PromptMedia
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +34,13 @@ class SamplingParams:
     stop_token_ids: frozenset[int] = frozenset()
     logprobs: int | None = None
     prompt_logprobs: int | None = None
+    filtered_logprobs: bool = False
+    beams: Beams | None = None
+
+    def ending(self, token: int) -> "Finish | None":
+        if token in self.eos_token_ids:
+            return Finish("stop")
+        return Finish("stop", token) if token in self.stop_token_ids else None
 
 
 class Grammar(Protocol):
@@ -53,9 +66,32 @@ class Sample:
     token: int
     logprob: Logprob | None = None
     finish: Finish | None = None
+    logits: "Tensor | None" = None
+    """Kept only for `Sequence.on_prefilled`."""
 
 
-Outcome = Sample | HerderError | None
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    """A prompt as another worker computed it, from the token `start` on."""
+
+    start: int
+    cache: "Tensor"
+    logits: "Tensor"
+
+    def since(self, position: int) -> "Arrival":
+        return Arrival(position, self.cache[position - self.start :], self.logits)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way for a beam to go on."""
+
+    score: float
+    """Its logprob after biases and penalties."""
+    logprob: Logprob
+
+
+Outcome = Sample | list[Candidate] | HerderError | None
 """What a step gave one sequence. None means that more of its prompt is left."""
 
 
@@ -75,12 +111,17 @@ class Sequence:
         self.grammar = grammar
         self.stop_strings = stop_strings
         self.prompt_logprobs = None if params.prompt_logprobs is None else [Logprob(prompt[0], None)]
+        self.seniority = 0
+        """Its place in the order of arrival, which a beam passes on to its children."""
         self.blocks: list[int] = []
         self.block_keys: list[bytes] = []
         self.computed = 0
         """How many of `ids` have their keys and values in `blocks`."""
         self.cached_tokens: int | None = None
         """How much of the prompt was in the cache when the sequence first ran."""
+        self.arrival: Arrival | None = None
+        self.on_prefilled: Callable[[Tensor], None] | None = None
+        """Is given the first token's logits, while `blocks` hold the prompt."""
 
     @property
     def generated(self) -> int:
@@ -93,6 +134,14 @@ class Sequence:
             return len(self.prompt_logprobs) - 1
         return len(self.ids) - 1
 
+    def branch(self, token: int) -> "Sequence":
+        """A beam that goes on with this token. It holds no blocks yet."""
+        child = copy.copy(self)
+        child.ids, child.block_keys = self.ids[:], self.block_keys[:]
+        child.ids.append(token)
+        child.blocks, child.computed = [], 0
+        return child
+
     def media_identities(self, start: int, end: int) -> tuple[tuple[str, int], ...]:
         return self.media.identities(start, end) if self.media else ()
 
@@ -101,10 +150,8 @@ class Sequence:
         params = self.params
         if self.grammar:
             self.grammar.accept(token)
-        if token in params.eos_token_ids:
-            return Finish("stop")
-        if token in params.stop_token_ids:
-            return Finish("stop", token)
+        if ending := params.ending(token):
+            return ending
         if self.stop_strings and (
             stop := self.stop_strings.match(token, self.generated >= params.min_tokens)
         ):

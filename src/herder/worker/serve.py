@@ -12,6 +12,7 @@ import uvloop
 from herder.core.errors import SetupError
 from herder.settings.worker import WorkerSettings
 from herder.worker.checkpoint import Checkpoint
+from herder.worker.experts.front import serve_ranks
 from herder.worker.rpc.listener import Listener
 
 if TYPE_CHECKING:
@@ -26,21 +27,23 @@ def run(model: str, settings: WorkerSettings, ready: Callable[[str], None]) -> N
         listener = runner.run(Listener.bind(settings.host, settings.port))
         try:
             # Loading happens between runs of the loop, where Ctrl-C can interrupt it.
-            served = _load(model, settings)
-            runner.run(_serve(listener, served, settings, ready))
+            checkpoint = Checkpoint.find(model, settings.revision)
+            if settings.expert_parallel_size > 1:
+                runner.run(serve_ranks(listener, checkpoint, settings, ready))
+            else:
+                runner.run(_serve(listener, _load(checkpoint, settings), settings, ready))
         finally:
             runner.run(listener.close())
 
 
-def _load(model: str, settings: WorkerSettings) -> "ServedModel":
+def _load(checkpoint: Checkpoint, settings: WorkerSettings) -> "ServedModel":
     started = time.monotonic()
-    checkpoint = Checkpoint.find(model, settings.revision)
-    logger.info("Loading %s", model)
+    logger.info("Loading %s", checkpoint.name)
     # Importing PyTorch takes seconds, which a busy port or a mistyped name should not cost.
     from herder.worker.loading import load
 
     served = load(checkpoint, settings)
-    logger.info("Loaded %s in %.1f s", model, time.monotonic() - started)
+    logger.info("Loaded %s in %.1f s", checkpoint.name, time.monotonic() - started)
     return served
 
 

@@ -7,6 +7,7 @@ wait for a step. The step itself runs on the model's one thread.
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -42,9 +43,12 @@ class Stepper(ABC):
         self.refusal: str | None = None
         """Why no new request is taken; None while the engine is healthy."""
         self.crashed = False
+        self.counters: Counter[str] = Counter()
         self.closed = asyncio.Event()
         self.idle = asyncio.Event()
         self.idle.set()
+        self.idle_work: Callable[[], Callable[[], None] | None] = lambda: None
+        """Asked when there is nothing to step. What it gives runs on the model's thread."""
         self._wake = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "herder-model")
 
@@ -53,7 +57,11 @@ class Stepper(ABC):
         try:
             while True:
                 self._wake.clear()
-                if not await self._step():
+                if await self._step():
+                    continue
+                if work := self.idle_work():
+                    await asyncio.get_running_loop().run_in_executor(self._thread, work)
+                else:
                     await self._wake.wait()
         except Exception as error:
             logger.exception("A step failed")
@@ -63,6 +71,9 @@ class Stepper(ABC):
             self.close()
             self._thread.shutdown(wait=False)
             self._fail_all(Unavailable(str(self.refusal)))
+
+    def wake(self) -> None:
+        self._wake.set()
 
     def close(self, reason: str = "The engine is shutting down") -> None:
         self.refusal = self.refusal or reason

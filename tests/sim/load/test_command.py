@@ -98,3 +98,26 @@ def test_a_newer_format_is_refused(tmp_path, capsys):
 def test_mistakes_are_named(flags, message, capsys):
     assert main(["bench", *flags.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_baseline_fails_a_run_that_is_worse(tmp_path, capsys):
+    saved(tmp_path, *QUICK, "--step-ms", "10")
+
+    def against(*flags):
+        return main([*QUICK, "--baseline", "run.json", *flags])
+
+    assert [against("--step-ms", step) for step in ("10", "8", "20")] == [0, 0, 1]
+    assert "Regression. Time per token, p50" in capsys.readouterr().out
+    assert against("--step-ms", "20", "--tolerance", "2") == 0
+    assert against("--step-ms", "10", "--prompt-tokens", "7") == 1
+    assert "another workload" in capsys.readouterr().out
+
+
+def test_a_missing_or_empty_baseline_fails(tmp_path, capsys):
+    run = saved(tmp_path, *QUICK)
+    (tmp_path / "nothing.json").write_text(json.dumps(run | {"summary": run["summary"] | {"requests": 0}}))
+    (tmp_path / "empty.json").touch()
+
+    for name in "nothing.json", "empty.json", "absent.json":
+        assert main([*QUICK, "--baseline", name]) == 1
+        assert name in capsys.readouterr().err

@@ -39,14 +39,14 @@ class ChatDialect(OpenAIDialect[ChatExchange]):
         tools, tool_choice, legacy_functions = read_tools(fields)
         stream = fields.flag("stream")
         extras = Extras.read(fields, stream)
-        max_tokens = fields.integer("max_tokens", 1)
-        sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens)
+        max_tokens, n = fields.integer("max_tokens", 1), read_n(fields)
+        sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens, n)
         sampling.logprobs = _read_logprobs(fields)
         sampling.prompt_logprobs = extras.prompt_logprobs
         request = Request(
             model=fields.model(),
             messages=messages,
-            n=read_n(fields),
+            n=n,
             stream=stream,
             tools=tools,
             tool_choice=tool_choice,

@@ -33,7 +33,7 @@ class CompletionsDialect(OpenAIDialect[CompletionsExchange]):
         stream = fields.flag("stream")
         echo = fields.flag("echo")
         extras = Extras.read(fields, stream)
-        sampling = read_sampling(fields, fields.integer("max_tokens", 0, default=DEFAULT_MAX_TOKENS))
+        sampling = read_sampling(fields, fields.integer("max_tokens", 0, default=DEFAULT_MAX_TOKENS), n)
         sampling.logprobs = read_alternatives(fields, "logprobs")
         sampling.prompt_logprobs = extras.prompt_logprobs
         if echo and sampling.logprobs is not None:

@@ -6,10 +6,10 @@ from herder.api.constraints import read_constraint
 from herder.api.fields import Fields, wrong_type
 from herder.api.generate.relay import GenerateWatch, read_usage
 from herder.api.generate.reply import GenerateExchange
-from herder.api.limits import MAX_TOP_LOGPROBS
+from herder.api.limits import MAX_FLOAT32, MAX_TOP_LOGPROBS
 from herder.api.openai_errors import error_body
 from herder.api.prompts import as_prompts, check_choices, is_batch
-from herder.api.sampling import MAX_FLOAT32, read_decoding, read_n, read_sampling
+from herder.api.sampling import read_decoding, read_n, read_sampling
 from herder.core.errors import HerderError
 from herder.core.events import Usage
 from herder.core.request import Request
@@ -44,7 +44,7 @@ class GenerateDialect(Dialect[GenerateExchange]):
         check_choices(params.param("n"), len(prompts), n)
         max_tokens = params.integer("max_new_tokens", 0, default=DEFAULT_MAX_TOKENS)
         sampling = read_sampling(
-            params, max_tokens, min_tokens_key="min_new_tokens", max_temperature=MAX_FLOAT32
+            params, max_tokens, n, min_tokens_key="min_new_tokens", max_temperature=MAX_FLOAT32
         )
         alternatives = fields.integer("top_logprobs_num", 0, MAX_TOP_LOGPROBS, default=0)
         logprob_start = fields.integer("logprob_start_len", -1, default=-1)

@@ -66,6 +66,8 @@ class _Wording(Struct):
             meta["finish_reason"] = {"type": finish.reason, "length": tokens}
         if finish.matched is not None:
             meta["matched_stop"] = finish.matched
+        if finish.cumulative_logprob is not None:
+            meta["cumulative_logprob"] = finish.cumulative_logprob
         return meta
 
     def logprobs(self, prompt: PromptEcho, output: Sequence[TokenLogprob]) -> Json:

@@ -40,12 +40,16 @@ def completions_body(request: Request, can: Capabilities) -> Json:
     prompts = request.prompts
     # An absent limit would mean 16 tokens, and null means none.
     limit = {"max_tokens": request.sampling.max_tokens}
-    return _shared(request, can) | limit | {"prompt": prompts if len(prompts) > 1 else prompts[0]}
+    with_ids: Json = {}
+    if request.decoding.token_ids:
+        usage = {"include_usage": True, "continuous_usage_stats": True}
+        with_ids = {"return_token_ids": True, "stream_options": usage}
+    return _shared(request, can) | with_ids | limit | {"prompt": prompts if len(prompts) > 1 else prompts[0]}
 
 
 def _shared(request: Request, can: Capabilities) -> Json:
     sampling, of_engines = request.sampling, engine_parameters(request)
-    refuse(request, *untranslatable(request))
+    refuse(request, *untranslatable(request, can))
     if can.hosted and request.templating.continue_final_message:
         refuse(request, "a final assistant message (prefill)")
     if can.hosted:

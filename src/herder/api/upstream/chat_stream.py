@@ -62,6 +62,8 @@ class _Choice(Struct):
     finish_reason: str | None = None
     matched_stop: Any = None
     stop_reason: Any = None
+    token_ids: list[int] | None = None
+    prompt_token_ids: list[int] | None = None
 
 
 class _Chunk(Struct):
@@ -80,10 +82,11 @@ _MAX_FRAMES = 16
 
 
 class _Progress:
-    __slots__ = ("calls", "chunks", "early", "parts")
+    __slots__ = ("begun", "calls", "chunks", "early", "parts")
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
+        self.begun = False
         self.chunks = 0
         self.calls: dict[int | None, OpenPart] = {}
         self.early: dict[int | None, list[_Call]] = {}
@@ -164,7 +167,9 @@ class ChunkReader(StreamReader):
         text = delta.content or delta.refusal or choice.text
         if reason and (reason := reason.lower()) not in _REASONS:
             raise WorkerError(f"The worker broke off its answer, with the reason {reason[:64]!r}")
-        if thought or text or delta.tool_calls or (choice.logprobs and choice.logprobs.content):
+        if self._request.decoding.token_ids:
+            self._read_ids(choice, progress)
+        elif thought or text or delta.tool_calls or (choice.logprobs and choice.logprobs.content):
             progress.chunks += 1
         elif not reason:
             return
@@ -183,12 +188,28 @@ class ChunkReader(StreamReader):
                 raise WorkerError("The worker sent a tool call without a name")
             progress.parts.finish(Finish(_REASONS[reason], self._matched(choice), progress.chunks))
 
+    def _read_ids(self, choice: _Choice, progress: _Progress) -> None:
+        """A choice's first chunk holds its prompt's."""
+        index, self.begun = choice.index or 0, True
+        if not progress.begun:
+            if choice.prompt_token_ids is None:
+                raise WorkerError("The worker did not return token ids")
+            progress.begun = True
+            cached = min(self.usage().cached_tokens, len(choice.prompt_token_ids))
+            self._events.begin(index, PromptEcho(choice.prompt_token_ids, cached, self._prompt_text(index)))
+        if choice.token_ids:
+            progress.chunks += len(choice.token_ids)
+            self._events.token_ids(index, choice.token_ids)
+
     def _begin(self) -> None:
         self.begun = True
-        prompts = self._request.prompts
         for index in self._choices:
-            prompt = prompts[index // self._request.n] if prompts else None
-            self._events.begin(index, PromptEcho(text=prompt if isinstance(prompt, str) else None))
+            self._events.begin(index, PromptEcho(text=self._prompt_text(index)))
+
+    def _prompt_text(self, index: int) -> str | None:
+        prompts = self._request.prompts
+        prompt = prompts[index // self._request.n] if prompts else None
+        return prompt if isinstance(prompt, str) else None
 
     def _matched(self, choice: _Choice) -> str | int | None:
         """Engines also name the model's own end token, which is not the caller's."""

@@ -28,7 +28,7 @@ _NOT_IN_IDS = re.compile(r"[^A-Za-z0-9_-]")
 def messages_body(request: Request, can: Capabilities) -> Json:
     sampling, constraint = request.sampling, request.constraint
     of_engines = [name for name in engine_parameters(request) if name not in _SPELLED_OTHERWISE]
-    refuse(request, *untranslatable(request), *openai_parameters(request), *of_engines)
+    refuse(request, *untranslatable(request, can), *openai_parameters(request), *of_engines)
     if constraint and constraint.kind == "json_object":
         refuse(request, "json_object (without a schema)")
     effort, thinking = request.templating.reasoning_effort, None

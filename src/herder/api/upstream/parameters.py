@@ -1,6 +1,7 @@
 """A request's parameters under the names that upstreams know, in groups by who takes them."""
 
 from herder.api.upstream.base import Json, given
+from herder.core.capabilities import Capabilities
 from herder.core.request import Request, Tool
 
 
@@ -44,14 +45,23 @@ def engine_parameters(request: Request) -> Json:
     )
 
 
-def untranslatable(request: Request) -> list[str]:
+def for_tokens_only(request: Request) -> list[str]:
+    """Herder's own parameters, which an HTTP worker would pass over."""
+    sampling = request.sampling
+    own_widths = sampling.beams and sampling.beams.widths != (request.n,)
+    return ["logprobs_mode"] * bool(sampling.logprobs_mode) + ["beam_width"] * bool(own_widths)
+
+
+def untranslatable(request: Request, can: Capabilities) -> list[str]:
     """What no upstream is asked for, since only token engines and relayed bodies honour it."""
     constraint = request.constraint
-    names = list(request.relay_only)
+    names = [*request.relay_only, *for_tokens_only(request)] + ["use_beam_search"] * bool(
+        request.sampling.beams
+    )
     if constraint and constraint.kind not in ("json_object", "json_schema"):
         names.append(constraint.kind)
     names += sorted({name for _, ref in request.media() for name in ref.options or () if name != "detail"})
-    if request.decoding.token_ids:
+    if request.decoding.token_ids and not (request.prompts and can.returns_token_ids):
         names.append("return_token_ids")
     if request.sampling.prompt_logprobs is not None:
         names.append("prompt_logprobs")

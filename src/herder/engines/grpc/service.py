@@ -5,7 +5,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 from google.protobuf.json_format import MessageToDict
@@ -29,6 +29,7 @@ from herder.wire.sender import TensorSender
 UNIMPLEMENTED = 501
 MAX_BUNDLE_BYTES = 200 * 2**20
 SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+LOAD_SECTIONS = ("core", "disagg", "queues", "memory")
 FORWARDED_HEADERS = ("traceparent", "tracestate", "x-request-id", "authorization")
 
 MessageT = TypeVar("MessageT", bound=Message)
@@ -50,6 +51,8 @@ class GrpcEngine(ABC):
     connection_mode: ConnectionMode = "grpc"
     service: ClassVar[str]
     """The path of its methods, with a slash at either end."""
+    messages: Any
+    """Generated from its .proto file. The engines name most messages alike."""
 
     def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
         self._channel = channel
@@ -64,18 +67,6 @@ class GrpcEngine(ABC):
     async def describe(self) -> EngineInfo: ...
 
     @abstractmethod
-    async def check_health(self) -> None: ...
-
-    @abstractmethod
-    async def loads(self) -> Sequence[Load]: ...
-
-    @abstractmethod
-    async def model_info(self) -> bytes: ...
-
-    @abstractmethod
-    async def server_info(self) -> bytes: ...
-
-    @abstractmethod
     async def _model_identity(self) -> object:
         """Asks what it serves. `describe` passes the same value to `_remember_model`."""
 
@@ -85,12 +76,28 @@ class GrpcEngine(ABC):
     @abstractmethod
     async def _send(self, job: Job, send: Send, read: Reader) -> None: ...
 
-    @abstractmethod
-    def _abort_request(self, job_id: str) -> Message: ...
+    async def check_health(self) -> None:
+        reply = await self._ask("HealthCheck", self.messages.HealthCheckResponse)
+        if not reply.healthy:
+            raise WorkerError(f"The worker says that it is unhealthy: {reply.message}")
+
+    async def loads(self) -> Sequence[Load]:
+        await self._confirm_model()
+        if not hasattr(self.messages, "GetLoadsRequest"):
+            return ()
+        request = self.messages.GetLoadsRequest(include=LOAD_SECTIONS)
+        reply = await self._ask("GetLoads", self.messages.GetLoadsResponse, request)
+        return [self._read_load(rank) for rank in reply.loads]
+
+    async def model_info(self) -> bytes:
+        return as_json(await self._ask("GetModelInfo", self.messages.GetModelInfoResponse))
+
+    async def server_info(self) -> bytes:
+        return as_json(await self._ask("GetServerInfo", self.messages.GetServerInfoResponse))
 
     async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
         await self._confirm_model()
-        stream, metadata = self._stream(job, sink), self._metadata(call)
+        stream, metadata = self._stream(job, sink), self._metadata(call) | self._job_metadata(job)
 
         async def send(request: Body, read: Reader) -> None:
             if isinstance(request, bytes):
@@ -159,6 +166,16 @@ class GrpcEngine(ABC):
     def disconnect(self) -> None:
         self._channel.disconnect()
 
+    def _job_metadata(self, job: Job) -> dict[str, str]:
+        return {}
+
+    def _abort_request(self, job_id: str) -> Message:
+        request: Message = self.messages.AbortRequest(request_id=job_id)
+        return request
+
+    def _read_load(self, rank: Any) -> Load:
+        return Load(**{key: getattr(rank, key) for key in Load.__struct_fields__})
+
     def _remember_model(self, identity: object) -> None:
         self._described, self._session = identity, self._channel.session
 
@@ -166,7 +183,13 @@ class GrpcEngine(ABC):
         """A job names no model, so a worker that was restarted with another would answer it all the same."""
         if self._described is None or (self._session and self._session is self._channel.session):
             return
-        if await self._model_identity() != self._described:
+        try:
+            identity = await self._model_identity()
+        except WorkerError as error:
+            if error.status != UNIMPLEMENTED:
+                raise
+            raise WorkerError("The worker now runs another engine", Fault.STALE, status=503) from error
+        if identity != self._described:
             raise WorkerError("The worker now serves another model", Fault.STALE, status=503)
         self._session = self._channel.session
 
@@ -194,6 +217,7 @@ def sampling_defaults(text: str) -> dict[str, float]:
 
 
 def as_json(message: Message) -> bytes:
-    return msgspec.json.encode(
-        MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+    fields = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
     )
+    return msgspec.json.encode(fields)

@@ -18,7 +18,7 @@ LAUNCHERS: Mapping[str, type[Launcher]] = MappingProxyType(
 
 def launcher_for(settings: ServeSettings) -> Launcher:
     backend, mode = settings.backend, settings.connection_mode
-    if backend not in LAUNCHERS:
+    if backend is None or backend not in LAUNCHERS:
         raise SetupError(f"--backend {backend} is a provider, not an engine to start; use `herder launch`")
     kind = LAUNCHERS[backend]
     if mode not in kind.modes:

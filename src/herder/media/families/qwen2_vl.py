@@ -27,7 +27,7 @@ def _frame_settings(config: Config) -> dict[str, float]:
 class QwenVL(Family):
     """The generations differ in their video alone."""
 
-    reserved = (START, END, IMAGE, VIDEO, "<|vision_pad|>")
+    reserved: tuple[str, ...] = (START, END, IMAGE, VIDEO, "<|vision_pad|>")
 
     def __init__(
         self, checkpoint: Checkpoint, video_look: tuple[Colour, Colour], video_patch: int, video_anchor: str

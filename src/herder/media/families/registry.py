@@ -24,6 +24,7 @@ _BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
         "phi3_v": "phi3_v:Phi3V",
         "phi4mm": "phi4:Phi4",
         "qwen2_audio": "qwen_audio:Qwen2Audio",
+        "qwen3_omni_moe": "qwen3_omni:Qwen3Omni",
         "qwen3_asr": "qwen_audio:Qwen3Asr",
         "idefics3": "idefics3:Idefics3",
         "smolvlm": "idefics3:Idefics3",

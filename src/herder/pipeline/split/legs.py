@@ -78,6 +78,13 @@ class Legs:
             self._members[lease].succeeded()
             lease.release()
 
+    def prefill_is_late(self, needed: bool) -> None:
+        """Decode has begun, and prefill has not reported."""
+        if needed:
+            with self.on(self.prefill):
+                raise WorkerError("The worker gave no prompt logprobs in time", status=504)
+        self.prefill.release()
+
 
 class Transfer:
     """One prompt's KV cache, on its way from prefill to decode."""

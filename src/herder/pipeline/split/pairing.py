@@ -55,9 +55,10 @@ def _mismatch(prefill: Worker, decode: Worker) -> str | None:
         if worker.kv.role not in (None, worker.role):
             return f"a worker that is listed for {worker.role} was started as a {worker.kv.role} worker"
     ours, theirs = prefill.kv.connector, decode.kv.connector
-    if ours and theirs and ours != theirs:
-        return f"prefill has the connector {ours} and decode {theirs}"
-    return _difference(prefill, decode)
+    differ = ours and theirs and ours != theirs
+    return _difference(prefill, decode) or (
+        f"prefill has the connector {ours} and decode {theirs}" if differ else None
+    )
 
 
 def _difference(first: Worker, second: Worker) -> str | None:

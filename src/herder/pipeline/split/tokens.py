@@ -8,14 +8,13 @@ from typing import cast
 from msgspec.structs import replace
 
 from herder.core.call import Call
-from herder.core.errors import WorkerError
 from herder.core.events import Usage
 from herder.core.handoff import Receipt, Rendezvous
 from herder.core.job import Job, JobEnd, Logprob, TokenSink
 from herder.core.media import MediaItem
 from herder.core.request import Sampling
 from herder.engines.base import Encoder, JobEngine
-from herder.fleet.lease import Lease
+from herder.pipeline.fan_out import fan_out
 from herder.pipeline.split.legs import Legs, Transfer
 
 Step = tuple[Sequence[int], Sequence[Logprob] | None]
@@ -38,20 +37,12 @@ class SplitGeneration:
             return await run(job, transfer, _Output(job, transfer, sink), call)
 
     async def _encode(self, items: Sequence[MediaItem], held: AsyncExitStack, call: Call) -> list[Rendezvous]:
-        async def encode(item: MediaItem, lease: Lease) -> Rendezvous:
-            with self._legs.on(lease):
-                return await held.enter_async_context(
-                    cast(Encoder, self._legs.engine(lease)).encode(item, call)
-                )
+        async def encode(number: int) -> Rendezvous:
+            with self._legs.on(lease := self._legs.encode[number]):
+                encoder = cast(Encoder, self._legs.engine(lease))
+                return await held.enter_async_context(encoder.encode(items[number], call))
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(encode(*each)) for each in zip(items, self._legs.encode, strict=True)
-                ]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-        return [task.result() for task in tasks]
+        return await fan_out(encode, range(len(items)))
 
     async def _in_turn(self, job: Job, transfer: Transfer, output: "_Output", call: Call) -> JobEnd | None:
         one_token = Sampling(
@@ -68,10 +59,7 @@ class SplitGeneration:
     async def _at_once(self, job: Job, transfer: Transfer, output: "_Output", call: Call) -> JobEnd | None:
         def release(report: _Report | None) -> bool:
             if report is None and output.decoding.done():
-                if job.sampling.prompt_logprobs is not None:
-                    with self._legs.on(self._legs.prefill):
-                        raise WorkerError("The worker gave no prompt logprobs in time", status=504)
-                self._legs.prefill.release()
+                self._legs.prefill_is_late(job.sampling.prompt_logprobs is not None)
             return output.release(report or _Report())
 
         prefill = self._run_prefill(job, transfer, call)

@@ -92,37 +92,46 @@ class HttpFront:
 
     async def _server_info(self, request: web.Request) -> web.Response:
         spec = self._spec
+        handoff = {
+            "disaggregation_mode": "null" if spec.role == "regular" else spec.role,
+            "disaggregation_bootstrap_port": spec.bootstrap_port,
+            "max_running_requests": spec.engine.max_running,
+        }
         return json_response(
             {
+                **(handoff if spec.runtime == "sglang" else {}),
                 "model_path": spec.model,
                 "served_model_name": spec.model,
                 "context_length": spec.context_length,
                 "page_size": spec.engine.block_size,
                 "max_total_num_tokens": spec.engine.cache_blocks * spec.engine.block_size,
-                "dp_size": 1,
+                "dp_size": spec.ranks,
                 "tp_size": 1,
             }
         )
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        load = self._backend.load()
         gauges = {
-            "vllm:num_requests_running": load.num_running_reqs,
-            "vllm:num_requests_waiting": load.num_waiting_reqs,
-            "vllm:kv_cache_usage_perc": load.token_usage,
+            "vllm:num_requests_running": "num_running_reqs",
+            "vllm:num_requests_waiting": "num_waiting_reqs",
+            "vllm:kv_cache_usage_perc": "token_usage",
         }
         model = self._spec.model.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
-        lines = (
-            f'# TYPE {name} gauge\n{name}{{engine="0",model_name="{model}"}} {float(value)}\n'
-            for name, value in gauges.items()
-        )
+        lines = []
+        for name, field in gauges.items():
+            lines.append(f"# TYPE {name} gauge\n")
+            for load in self._backend.loads():
+                labels = f'engine="{load.dp_rank}",model_name="{model}"'
+                lines.append(f"{name}{{{labels}}} {float(getattr(load, field))}\n")
         return web.Response(text="".join(lines))
 
     async def _loads(self, request: web.Request) -> web.Response:
-        loads = [structs.asdict(self._backend.load())]
-        return json_response({"timestamp": datetime.now(UTC).isoformat(), "dp_rank_count": 1, "loads": loads})
+        loads = [structs.asdict(load) for load in self._backend.loads()]
+        return json_response(
+            {"timestamp": datetime.now(UTC).isoformat(), "dp_rank_count": len(loads), "loads": loads}
+        )
 
     async def _flush(self, request: web.Request) -> web.Response:
-        if self._backend.engine.flush():
+        if self._backend.flush():
             return web.Response(text="Cache flushed.\n")
         return web.Response(text="Cache not flushed: requests are still running.\n", status=400)

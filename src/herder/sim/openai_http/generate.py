@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from herder.sim.answer import Answer, Step, logprob_of
+from herder.sim.answer import Answer, Step, logprob_of, top_logprobs
 from herder.sim.openai_http.shapes import Json, Shape, limits_of, prompts_of
 from herder.sim.script import SimCall
 
@@ -50,5 +50,18 @@ class Generate(Shape):
             "cached_tokens": self.call.cached_tokens // len(self.prompts),
         }
         if self.body.get("return_logprob"):
-            meta["output_token_logprobs"] = [[logprob_of(id), id, None] for id in ids]
+            meta |= self._scores("output", ids)
+            if self.body.get("logprob_start_len") == 0 and not self.call.received:
+                scores = self._scores("input", self.prompts[choice // self.limits.n])
+                scores["input_token_logprobs"][0][0] = None
+                for table in scores.get("input_top_logprobs", [])[:1]:
+                    table.clear()
+                meta |= scores
         return {"text": answer.text, "output_ids": ids, "meta_info": meta}
+
+    def _scores(self, side: str, ids: Sequence[int]) -> Json:
+        scores: Json = {f"{side}_token_logprobs": [[logprob_of(id), id, None] for id in ids]}
+        if top := self.body.get("top_logprobs_num"):
+            tables = (top_logprobs(id, top, self.call.tokenizer.vocab_size) for id in ids)
+            scores[f"{side}_top_logprobs"] = [[[value, id, None] for id, value in table] for table in tables]
+        return scores

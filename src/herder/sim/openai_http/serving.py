@@ -17,7 +17,7 @@ from herder.sim.openai_http.chat import Chat
 from herder.sim.openai_http.completion import Completion
 from herder.sim.openai_http.generate import Generate
 from herder.sim.openai_http.shapes import Shape, prompts_of
-from herder.sim.script import Failure, Interrupted, RawReply, SimCall, refusal
+from herder.sim.script import Failure, Interrupted, RawReply, Room, SimCall, refusal
 from herder.sim.status import http_status
 
 SHAPES: dict[str, type[Shape]] = {
@@ -83,6 +83,7 @@ class Exchange:
         backend, call = self._backend, self._call
         with _reading():
             shape = SHAPES[call.path](call, self._model())
+            self._place(shape)
         await backend.admit(call, shape.prompts)
         self._check_length(shape)
         reply = backend.script.next_reply(call)
@@ -105,6 +106,20 @@ class Exchange:
             await stream.write(_event(event))
         await stream.write(DONE)
         return stream
+
+    def _place(self, shape: Shape) -> None:
+        """Notes on the call the rank that the request asks for, and its part in a handoff."""
+        call, body = self._call, shape.body
+        call.id = body.get("rid") or shape.id
+        if self._backend.spec.runtime == "vllm":
+            rank = call.headers.get("x-data-parallel-rank")
+            call.rank, call.params = None if rank is None else int(rank), body.get("kv_transfer_params")
+            return
+        call.rank = body.get("routed_dp_rank", body.get("data_parallel_rank"))
+        if body.get("bootstrap_room") is not None:
+            keys: list[Any] = [body.get(f"bootstrap_{name}") for name in ("host", "port", "room")]
+            rooms = zip(*keys, strict=True) if isinstance(keys[2], list) else [keys]
+            call.rooms = [Room(h, p, n, body.get("disagg_prefill_dp_rank")) for h, p, n in rooms]
 
     def _check_length(self, shape: Shape) -> None:
         """Over HTTP, vLLM refuses a limit beyond the context; over gRPC it just stops there."""

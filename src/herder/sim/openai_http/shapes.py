@@ -106,10 +106,14 @@ class OpenAiShape(Shape):
             {"index": index, **content, "finish_reason": each.finish_reason, "stop_reason": each.matched_stop}
             for index, (each, content) in enumerate(zip(answers, contents, strict=True))
         ]
-        return self._envelope(self.whole_object, choices) | {"usage": self._usage()}
+        receipt = {"kv_transfer_params": self.call.receipt} if self.call.receipt else {}
+        return self._envelope(self.whole_object, choices) | {"usage": self._usage()} | receipt
 
     def _top(self, id: int, k: int) -> list[tuple[str, float]]:
-        tokenizer = self.call.tokenizer
         return [
-            (tokenizer.decode([each]), value) for each, value in top_logprobs(id, k, tokenizer.vocab_size)
+            (self._name(each), value) for each, value in top_logprobs(id, k, self.call.tokenizer.vocab_size)
         ]
+
+    def _name(self, id: int) -> str:
+        as_id = self.body.get("return_tokens_as_token_ids")
+        return f"token_id:{id}" if as_id else self.call.tokenizer.decode([id])

@@ -1,19 +1,14 @@
-"""Paged attention, plugged into the models of `transformers` through its attention interface.
-
-A step's tokens lie end to end in one row. Where they attend is worked out once, in an `AttentionPlan` that
-the model passes down to every layer.
-"""
+"""Paged attention. Where a step's tokens attend is worked out once, in a plan that every layer follows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from herder.worker.kernels.reference import Kernels, gather_context
 from herder.worker.scheduler import Span
 
-IMPLEMENTATION = "herder_paged"
 MAX_GROUP_SLOTS = 2**16
 
 
@@ -39,8 +34,8 @@ class KvCache:
         self.dtype = shape.dtype
         # Left unwritten, so that main memory is only taken as blocks come into use.
         size = (shape.layers, 2, blocks * shape.block_size, shape.heads, shape.head_size)
-        storage = torch.empty(size, dtype=shape.dtype, device=device)
-        self.layers = [(keys, values) for keys, values in storage]
+        self.storage = torch.empty(size, dtype=shape.dtype, device=device)
+        self.layers = [(keys, values) for keys, values in self.storage]
 
 
 @dataclass(frozen=True)
@@ -48,9 +43,8 @@ class Group:
     """Neighbouring spans that attend in one call: a chunk of one prompt, or several single tokens."""
 
     rows: slice
-    spans: int
     slots: Tensor
-    """Each span's context, padded to the longest."""
+    """[spans, context]: each span's context, padded to the longest."""
     mask: Tensor | None
 
 
@@ -78,7 +72,7 @@ def plan_attention(cache: KvCache, spans: list[Span]) -> AttentionPlan:
             context[span.end :] = span.blocks[0] * cache.block_size
             new_slots.append(context[span.start : span.end])
         rows = slice(row, row := row + length * len(members))
-        groups.append(Group(rows, len(members), slots.flatten().to(cache.device), _mask(cache, members)))
+        groups.append(Group(rows, slots.to(cache.device), _mask(cache, members)))
     return AttentionPlan(cache, torch.cat(new_slots).to(cache.device), groups)
 
 
@@ -107,37 +101,19 @@ def _mask(cache: KvCache, spans: list[Span]) -> Tensor | None:
     return torch.zeros_like(hidden, dtype=cache.dtype).masked_fill_(hidden, -torch.inf)
 
 
-def paged_attention(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    scaling: float,
-    attention_plan: AttentionPlan,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    """Takes [1, heads, tokens, head size] and returns [1, tokens, heads, head size]."""
-    keys, values = attention_plan.cache.layers[module.layer_idx]
-    keys.index_copy_(0, attention_plan.new_slots, key[0].transpose(0, 1))
-    values.index_copy_(0, attention_plan.new_slots, value[0].transpose(0, 1))
-    queries = query[0].transpose(0, 1)
-    outputs = [_attend(group, queries[group.rows], keys, values, scaling) for group in attention_plan.groups]
-    return torch.cat(outputs)[None], None
+def attend(plan: AttentionPlan, queries: Tensor, keys: Tensor, values: Tensor, kernels: Kernels) -> Tensor:
+    """From [tokens, heads, head size] to [tokens, heads * head size]."""
+    outputs = []
+    for group in plan.groups:
+        own = queries[group.rows]
+        method = kernels.attend_decoding if own.shape[0] == group.slots.shape[0] else _attend_chunk
+        outputs.append(method(own, keys, values, group.slots, group.mask))
+    return (torch.cat(outputs) if outputs[1:] else outputs[0]).flatten(1)
 
 
-def _attend(group: Group, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-    tokens, heads, size = queries.shape
-    kv_heads = keys.shape[1]
-    keys = keys.index_select(0, group.slots).view(group.spans, -1, kv_heads, size).transpose(1, 2)
-    values = values.index_select(0, group.slots).view(group.spans, -1, kv_heads, size).transpose(1, 2)
-    if tokens == group.spans:
-        # The heads that share a KV head pass for its queries, so that the context is read only once.
-        folded = queries.reshape(tokens, kv_heads, -1, size)
-        return scaled_dot_product_attention(folded, keys, values, group.mask, scale=scale).flatten(1, 2)
-    keys, values = (each.repeat_interleave(heads // kv_heads, dim=1) for each in (keys, values))
-    output = scaled_dot_product_attention(
-        queries.transpose(0, 1)[None], keys, values, group.mask, scale=scale
-    )
-    return output[0].transpose(0, 1)
+def _attend_chunk(
+    queries: Tensor, keys: Tensor, values: Tensor, slots: Tensor, mask: Tensor | None
+) -> Tensor:
+    sharing = queries.shape[1] // keys.shape[1]
+    keys, values = (gather_context(each, slots).repeat_interleave(sharing, dim=1) for each in (keys, values))
+    return scaled_dot_product_attention(queries.transpose(0, 1)[None], keys, values, mask)[0].transpose(0, 1)

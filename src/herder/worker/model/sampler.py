@@ -1,39 +1,84 @@
 """From one position's logits to a token, and to logprobs."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from herder.core.errors import HerderError
 from herder.core.job import Logprob
-from herder.worker.sequence import SamplingParams, Sequence
+from herder.core.request import Beams
+from herder.worker.sequence import Candidate, Outcome, Sample, SamplingParams, Sequence
 
 GREEDY_BELOW = 1e-5
 LIKELY_NUCLEUS = 256
 
 
-def sample(logits: Tensor, sequence: Sequence) -> int:
+def choose(logits: Tensor, sequence: Sequence) -> Outcome:
+    if logits.sum().isnan():
+        return HerderError("The model's logits are not numbers; its --dtype may be too narrow")
+    params = sequence.params
+    if params.beams:
+        return _candidates(logits, sequence, params.beams)
+    try:
+        scores = distribution(logits, sequence)
+        token = draw(scores, sequence)
+        finish = sequence.judge(token)
+    except HerderError as error:
+        return error
+    logprob = None
+    if params.logprobs is not None:
+        (logprob,) = score((scores if params.filtered_logprobs else logits)[None], [token], params.logprobs)
+    kept = logits.clone() if sequence.on_prefilled and not sequence.generated else None
+    return Sample(token, logprob, finish, kept)
+
+
+def distribution(logits: Tensor, sequence: Sequence) -> Tensor:
+    """The scores whose softmax is drawn from. A greedy choice skips the temperature and what follows it."""
     params = sequence.params
     scores = logits.clone()
     _bias(scores, sequence)
     _forbid(scores, sequence)
-    best, token = scores.max(0)
-    if not best.isfinite():
+    if not (best := scores.max()).isfinite():
         raise HerderError("No token can be chosen: all are forbidden, or the scores overflowed", status=400)
-    if params.temperature < GREEDY_BELOW:
-        return int(token)
-    scores = (scores - best) / params.temperature
-    _narrow(scores, params)
-    return int((scores + _noise(params.seed, len(sequence.ids), len(scores)).to(scores.device)).argmax())
+    if params.temperature >= GREEDY_BELOW:
+        _narrow(scores.sub_(best).div_(params.temperature), params)
+    return scores
+
+
+def draw(scores: Tensor, sequence: Sequence) -> int:
+    params = sequence.params
+    if params.temperature >= GREEDY_BELOW:
+        scores = scores + _noise(params.seed, len(sequence.ids), len(scores)).to(scores.device)
+    return int(scores.argmax())
+
+
+def _candidates(logits: Tensor, sequence: Sequence, beams: Beams) -> list[Candidate]:
+    """Enough that a whole step's worth is left if every end token is among them."""
+    params, logprobs = sequence.params, logits.log_softmax(-1)
+    scores = logprobs.clone()
+    _bias(scores, sequence)
+    _forbid(scores, sequence)
+    best = scores.topk(
+        min(max(beams.widths) + len(params.eos_token_ids | params.stop_token_ids), len(scores))
+    )
+    tokens = best.indices.tolist()
+    alternatives = score(logits[None], tokens[:1], params.logprobs or 0)[0].alternatives
+    return [
+        Candidate(value, Logprob(token, own, alternatives))
+        for token, value, own in zip(tokens, best.values.tolist(), logprobs[tokens].tolist(), strict=True)
+        if value > -math.inf
+    ]
 
 
 def score(logits: Tensor, tokens: list[int], alternatives: int) -> list[Logprob]:
-    """The model's own logprobs, before any bias, penalty, constraint or temperature."""
+    """A token that cannot be drawn is no alternative."""
     logprobs = logits.log_softmax(-1)
     chosen = logprobs.gather(1, torch.tensor(tokens, device=logits.device)[:, None]).flatten().tolist()
     top = logprobs.topk(min(alternatives, logits.shape[-1]))
     return [
-        Logprob(token, logprob, tuple(zip(ids, values, strict=True)))
+        Logprob(token, logprob, tuple(each for each in zip(ids, values, strict=True) if each[1] > -math.inf))
         for token, logprob, ids, values in zip(
             tokens, chosen, top.indices.tolist(), top.values.tolist(), strict=True
         )

@@ -5,11 +5,18 @@ from types import MappingProxyType
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.settings.worker import EngineSettings
 from herder.worker.vision.base import VisionFamily
 from herder.worker.vision.idefics3 import Idefics3
 from herder.worker.vision.qwen3_vl import Qwen3Vl
 
-ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+ARCHITECTURES = (
+    "LlamaForCausalLM",
+    "MistralForCausalLM",
+    "Qwen2ForCausalLM",
+    "Qwen3ForCausalLM",
+    "Qwen3MoeForCausalLM",
+)
 VISION_FAMILIES: Mapping[str, type[VisionFamily]] = MappingProxyType(
     {
         "Idefics3ForConditionalGeneration": Idefics3,
@@ -22,9 +29,32 @@ ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 """The others change with the length of the input, which would mix up batched and cached sequences."""
 
 
-def check_weights(config: Any) -> None:
+def check_encoder(config: Any, settings: EngineSettings) -> None:
+    if config.is_encoder_decoder or not hasattr(config, "max_position_embeddings"):
+        raise SetupError(f"The architecture {config.model_type} is not supported for embeddings")
     if quantization := getattr(config, "quantization_config", None):
-        raise SetupError(f"Checkpoints quantized with {quantization.get('quant_method')} are not supported")
+        raise SetupError(
+            f"Embedding models quantized with {quantization.get('quant_method')} are not supported"
+        )
+    for flag, given in (
+        ("--quantization", settings.quantization),
+        ("--expert-parallel-size", settings.expert_parallel_size > 1),
+        ("--kernels triton", settings.kernels == "triton"),
+    ):
+        if given:
+            raise SetupError(f"{flag} is not supported for embedding models")
+
+
+def count_experts(config: Any, ranks: int) -> int:
+    """In each layer that has any."""
+    experts = getattr(config.get_text_config(), "num_experts", None) or 0
+    if ranks > 1 and not experts:
+        raise SetupError(
+            f"--expert-parallel-size {ranks} needs experts, and {_architecture(config)} has none"
+        )
+    if experts % ranks:
+        raise SetupError(f"--expert-parallel-size {ranks} does not divide the model's {experts} experts")
+    return experts
 
 
 def check_decoder(config: Any) -> None:

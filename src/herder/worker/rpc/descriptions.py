@@ -15,14 +15,23 @@ from herder.worker.served import ServedModel
 
 
 def capabilities(model: ServedModel) -> WorkerCapabilities:
+    vision, role = model.vision, model.roles.role
+    pulls = bool(vision and vision.receiver.supports_rdma_pull)
     if not isinstance(model.engine, Engine):
-        return WorkerCapabilities(generates=False, embeds=True)
+        if not vision:
+            return WorkerCapabilities(generates=False, embeds=True)
+        modalities = frozenset(vision.encoder.family.modalities)
+        return WorkerCapabilities(generates=False, role=role, encodes=modalities, supports_rdma_pull=pulls)
     return WorkerCapabilities(
         constraints=CONSTRAINT_KINDS if model.grammars else frozenset(),
         prompt_logprobs=True,
+        filtered_logprobs=True,
+        searches_beams=True,
         cache_events=model.engine.pool.caching,
         block_size=model.engine.pool.block_size,
-        supports_rdma_pull=bool(model.vision and model.vision.receiver.supports_rdma_pull),
+        supports_rdma_pull=pulls,
+        role=None if role == "regular" else role,
+        takes_embeddings=bool(vision) and role == "prefill",
     )
 
 

@@ -2,6 +2,7 @@
 
 import socket
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
@@ -37,6 +38,15 @@ class Listener:
             reason = getattr(error, "strerror", None) or error
             raise SetupError(f"Cannot listen on {authority}:{port}: {reason}") from error
         return cls(server, f"grpc://{authority}:{port}")
+
+    @classmethod
+    def at(cls, path: Path) -> "Listener":
+        server, url = grpc.aio.server(options=OPTIONS), f"unix:{path}"
+        try:
+            server.add_insecure_port(url)
+        except RuntimeError as error:
+            raise SetupError(f"Cannot make the socket {path}; a shorter TMPDIR may help") from error
+        return cls(server, url)
 
     async def close(self) -> None:
         await self.server.stop(None)

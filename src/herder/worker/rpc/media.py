@@ -17,7 +17,9 @@ MAX_ITEMS = 999
 """Of one modality in one request, as in vLLM."""
 
 
-async def receive(request: pb.GenerateRequest, model: ServedModel, place: Place) -> list[ReceivedItem]:
+async def receive(
+    request: pb.GenerateRequest, model: ServedModel, place: Place, needs_pixels: bool = True
+) -> list[ReceivedItem]:
     if not (batches := batches_of(request)):
         return []
     if model.vision is None:
@@ -32,7 +34,7 @@ async def receive(request: pb.GenerateRequest, model: ServedModel, place: Place)
         each for batch in batches for each in (batch.pixel_values, *batch.model_specific_tensors.values())
     ]
     model.engine.hold_media(place, sum(byte_size(each.dtype, each.shape) for each in tensors if each.dtype))
-    return await model.vision.receiver.receive(request)
+    return await model.vision.receiver.receive(request, needs_pixels)
 
 
 def read_media(items: Sequence[ReceivedItem], vision: Vision, prompt_length: int) -> PromptMedia:

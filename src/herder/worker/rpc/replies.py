@@ -9,24 +9,24 @@ from typing import Any
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.job import Logprob
-from herder.worker.generation import Delta
-from herder.worker.sequence import Sequence
+from herder.worker.generation import Delta, Generation
 
 
 class Replies:
-    def __init__(self, sequences: list[Sequence], stream: bool) -> None:
-        self._sequences = sequences
+    def __init__(self, generation: Generation, stream: bool) -> None:
+        self._generation = generation
         self._stream = stream
         self._begun: set[int] = set()
 
     def of(self, delta: Delta) -> Iterator[pb.GenerateResponse]:
-        sequence = self._sequences[delta.choice]
+        generation = self._generation
+        sequence = generation.first if generation.search else generation.sequences[delta.choice]
         fields: dict[str, Any] = {
             "index": delta.choice,
             "prompt_tokens": sequence.prompt_length,
             "completion_tokens": len(delta.tokens),
             # The other choices reuse the first one's work, which is no cache hit for the caller.
-            "cached_tokens": self._sequences[0].cached_tokens,
+            "cached_tokens": generation.first.cached_tokens,
             "output_logprobs": _output_logprobs(delta.logprobs),
         }
         if delta.choice not in self._begun and delta.tokens and sequence.prompt_logprobs:
@@ -39,6 +39,8 @@ class Replies:
                 finish.matched
             )
             complete = pb.GenerateComplete(output_ids=delta.tokens, finish_reason=finish.reason, **fields)
+            if generation.receipt:
+                complete.kv_transfer_params_json = generation.receipt
             yield pb.GenerateResponse(complete=complete)
 
 

@@ -12,16 +12,17 @@ from herder.core.errors import InvalidRequest
 from herder.core.prompt import TokenIds, pack_ids
 from herder.core.request import Constraint
 from herder.wire.batches import ReceivedItem
+from herder.wire.herder_service import OPTIONS_KEY, Options
 from herder.worker.constraints import Matcher
 from herder.worker.rpc.media import read_media
+from herder.worker.rpc.status import Context
 from herder.worker.sequence import SamplingParams, Sequence
 from herder.worker.served import ServedModel
 from herder.worker.stop_strings import StopScanner, check_stops
 
 UNSUPPORTED = {
     "media_refs": "media links",
-    "kv_transfer_params": "KV transfers",
-    "kv_transfer_params_json": "KV transfers",
+    "kv_transfer_params": "KV transfers by Mooncake",
 }
 RANGES = {
     "temperature": (0, math.inf),
@@ -31,11 +32,30 @@ RANGES = {
     "presence_penalty": (-2, 2),
     "repetition_penalty": (0, math.inf),
 }
+MAX_LENGTH_PENALTY = 10
 MAX_TEXT_CHARS = 2**22
 
 
+def read_options(context: Context, model: ServedModel) -> Options:
+    given = next((value for key, value in context.invocation_metadata() or () if key == OPTIONS_KEY), "{}")
+    try:
+        options = msgspec.json.decode(given, type=Options)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequest(f"{OPTIONS_KEY} is malformed: {error}") from None
+    if beams := options.beams:
+        most = model.settings.max_num_seqs
+        if not (beams.widths and min(beams.widths) > 0 and 0 < beams.results <= beams.widths[-1]):
+            raise InvalidRequest("A beam search needs widths from 1 up, the last no less than its results")
+        if max(beams.widths) > most or not abs(beams.length_penalty) <= MAX_LENGTH_PENALTY:
+            limits = (
+                f"widths up to {most} (--max-num-seqs) and a length_penalty within {MAX_LENGTH_PENALTY} of 0"
+            )
+            raise InvalidRequest(f"This worker's beam search takes {limits}")
+    return options
+
+
 def read_generate(
-    request: pb.GenerateRequest, model: ServedModel, items: list[ReceivedItem]
+    request: pb.GenerateRequest, model: ServedModel, items: list[ReceivedItem], options: Options
 ) -> list[Sequence]:
     """One sequence for each choice. Tokenizes and compiles grammars, so call it off the event loop."""
     for field, _ in request.ListFields():
@@ -49,7 +69,10 @@ def read_generate(
         raise InvalidRequest("truncate_prompt_tokens cannot cut a prompt that has media")
     media = read_media(items, model.vision, len(prompt)) if items and model.vision else None
     params = _read_sampling(wire, model, room=model.context_length - len(prompt))
+    params = replace(params, filtered_logprobs=options.filtered_logprobs, beams=options.beams)
     grammar = _read_constraint(wire, model)
+    if options.beams and (grammar or wire.stop or wire.n > 1):
+        raise InvalidRequest("A beam search takes no constraint, stop strings or n")
     check_stops(wire.stop)
     stops = list(wire.stop)
     return [

@@ -9,8 +9,9 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from smg_grpc_proto.generated.vllm_engine_pb2_grpc import add_VllmEngineServicer_to_server
 
 from herder.wire import herder_service
-from herder.worker.rpc import descriptions
+from herder.worker.handoff.exchange import Exchange
 from herder.worker.rpc.listener import Listener
+from herder.worker.rpc.own import OwnService
 from herder.worker.rpc.status import Context
 from herder.worker.rpc.vllm import VllmService
 from herder.worker.served import ServedModel
@@ -25,8 +26,9 @@ HEALTH_SERVICES = ("", "vllm.grpc.engine.VllmEngine", herder_service.SERVICE)
 @asynccontextmanager
 async def serving(listener: Listener, model: ServedModel, grace_secs: float = 0) -> AsyncIterator[None]:
     engine, server = model.engine, listener.server
-    add_VllmEngineServicer_to_server(VllmService(model), server)  # type: ignore[no-untyped-call]
-    server.add_generic_rpc_handlers((_herder_service(model), _health_service(engine)))
+    exchange = None if model.roles.role == "regular" else Exchange(model, listener.url)
+    add_VllmEngineServicer_to_server(VllmService(model, exchange), server)  # type: ignore[no-untyped-call]
+    server.add_generic_rpc_handlers((OwnService(model, exchange).handler(), _health_service(engine)))
     steps = asyncio.create_task(engine.run())
     try:
         await server.start()
@@ -38,15 +40,10 @@ async def serving(listener: Listener, model: ServedModel, grace_secs: float = 0)
         steps.cancel()
         await asyncio.wait([steps])
         await server.stop(FAREWELL_SECS)
+        if exchange:
+            await exchange.close()
         if model.vision:
             model.vision.receiver.close()
-
-
-def _herder_service(model: ServedModel) -> grpc.GenericRpcHandler:
-    async def describe() -> herder_service.WorkerCapabilities:
-        return descriptions.capabilities(model)
-
-    return herder_service.capabilities_handler(describe)
 
 
 def _health_service(engine: Stepper) -> grpc.GenericRpcHandler:

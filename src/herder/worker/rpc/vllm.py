@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator
+from contextlib import ExitStack
 
 import grpc
 from smg_grpc_proto.generated import common_pb2 as common
@@ -12,8 +13,10 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineServicer
 
 from herder.core.errors import InvalidRequest
 from herder.wire.bundle import bundle_chunks, pack_bundle
-from herder.worker.embedding import EmbeddingEngine
+from herder.worker.batcher import EmbeddingEngine
 from herder.worker.engine import Engine
+from herder.worker.handoff.exchange import Exchange
+from herder.worker.handoff.legs import Leg
 from herder.worker.rpc import descriptions, kv_events, media, requests
 from herder.worker.rpc.replies import Replies
 from herder.worker.rpc.status import Context, reporting
@@ -23,8 +26,9 @@ FLUSH_RETRY_SECS = 0.05
 
 
 class VllmService(VllmEngineServicer):
-    def __init__(self, model: ServedModel) -> None:
+    def __init__(self, model: ServedModel, exchange: Exchange | None) -> None:
         self._model = model
+        self._exchange = exchange
         self._engine = model.engine
         self._started = time.monotonic()
         self._bundle: asyncio.Task[bytes] | None = None
@@ -34,15 +38,29 @@ class VllmService(VllmEngineServicer):
         collected, and would hold its blocks until then."""
         async with reporting(context):
             if not isinstance(engine := self._engine, Engine):
-                raise InvalidRequest(f"{self._model.name} is an embedding model, and cannot generate")
-            with engine.reserve(request.request_id, request.sampling_params.n or 1) as place:
-                items = await media.receive(request, self._model, place)
-                sequences = await asyncio.to_thread(requests.read_generate, request, self._model, items)
-                with engine.generate(place, sequences) as generation:
-                    replies = Replies(sequences, request.stream)
-                    async for delta in generation.deltas(request.stream):
-                        for reply in replies.of(delta):
-                            await context.write(reply)
+                kind = "an encoder" if self._model.vision else "an embedding model"
+                raise InvalidRequest(f"{self._model.name} is {kind} here, and cannot generate")
+            model, exchange = self._model, self._exchange
+            leg, options = Leg.read(request), requests.read_options(context, model)
+            if leg != Leg() and not exchange:
+                raise InvalidRequest(
+                    "kv_transfer_params_json is set, and this worker was started with no --role"
+                )
+            size = max(options.beams.widths) if options.beams else request.sampling_params.n or 1
+            with engine.reserve(request.request_id, size) as place, ExitStack() as stack:
+                items = await media.receive(request, model, place, leg.needs_pixels)
+                sequences = await asyncio.to_thread(requests.read_generate, request, model, items, options)
+                if exchange:
+                    await exchange.collect(leg, engine, sequences)
+                generation = stack.enter_context(engine.generate(place, sequences))
+                if exchange and leg.do_remote_decode:
+                    stack.enter_context(
+                        exchange.offering_prompt(request.request_id, engine, generation, context.peer())
+                    )
+                replies = Replies(generation, request.stream)
+                async for delta in generation.deltas(request.stream):
+                    for reply in replies.of(delta):
+                        await context.write(reply)
 
     async def Embed(self, request: pb.EmbedRequest, context: Context) -> pb.EmbedResponse:
         async with reporting(context):
@@ -50,7 +68,7 @@ class VllmService(VllmEngineServicer):
                 raise InvalidRequest(f"{self._model.name} is not an embedding model")
             with engine.reserve(request.request_id, 1) as place:
                 ids = requests.read_embed(request, self._model)
-                vector = await engine.embed(place, ids)
+                (vector,) = await engine.submit(place, [ids])
         return pb.EmbedResponse(embedding=vector, prompt_tokens=len(ids), embedding_dim=len(vector))
 
     async def HealthCheck(self, request: pb.HealthCheckRequest, context: Context) -> pb.HealthCheckResponse:
@@ -58,7 +76,9 @@ class VllmService(VllmEngineServicer):
         return pb.HealthCheckResponse(healthy=not refusal, message=refusal or "Healthy")
 
     async def Abort(self, request: pb.AbortRequest, context: Context) -> pb.AbortResponse:
-        self._engine.abort(set(request.request_ids))
+        self._engine.abort(ids := set(request.request_ids))
+        if self._exchange:
+            self._exchange.outbox.abort(ids)
         return pb.AbortResponse()
 
     async def FlushCache(
@@ -84,7 +104,9 @@ class VllmService(VllmEngineServicer):
     async def GetServerInfo(
         self, request: pb.GetServerInfoRequest, context: Context
     ) -> pb.GetServerInfoResponse:
-        return descriptions.server_info(self._model, time.monotonic() - self._started)
+        info = descriptions.server_info(self._model, time.monotonic() - self._started)
+        info.pairing_protocol = self._exchange.protocol if self._exchange else ""
+        return info
 
     async def GetLoads(self, request: pb.GetLoadsRequest, context: Context) -> pb.GetLoadsResponse:
         return descriptions.loads(self._model)

@@ -11,13 +11,10 @@ from herder.core import media
 from herder.core.media import Modality
 from herder.wire.batches import ReceivedItem
 from herder.wire.tensors import to_array
-from herder.worker.media import Positions
+from herder.worker.media import Piece, Positions
 
 
 class VisionFamily(ABC):
-    """An item consists of pieces, such as tiles or pairs of frames, that are encoded independently of each
-    other. Each piece fills one of the item's placeholder `ranges`."""
-
     modalities: ClassVar[tuple[Modality, ...]]
 
     def __init__(self, model: Any) -> None:
@@ -28,8 +25,13 @@ class VisionFamily(ABC):
         """The number of pieces and the tokens in each. Raises `ValueError` if the tensors do not fit."""
 
     @abstractmethod
-    def encode(self, item: ReceivedItem, pieces: range) -> Tensor:
-        """[pieces, tokens, levels, hidden size]. Level 0 takes the place of the tokens' own embeddings."""
+    def encode(self, pieces: Sequence[Piece]) -> Tensor:
+        """[tokens, levels, hidden size], piece after piece. Level 0 replaces the tokens' own embeddings."""
+
+    @property
+    def embedding_shape(self) -> tuple[int, int]:
+        """Levels and hidden size."""
+        return 1, self.model.config.get_text_config().hidden_size
 
     def positions(self, items: Sequence[ReceivedItem], length: int) -> Positions | None:
         """For `PromptMedia`."""

@@ -1,25 +1,20 @@
 """Items in, embeddings out. It knows nothing of the decoder, its blocks or its steps."""
 
 import logging
-from collections.abc import Hashable
-from itertools import groupby
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
-from herder.core.errors import HerderError, InvalidRequest
+from herder.core.errors import HerderError, InvalidRequest, Unavailable
 from herder.wire.batches import ReceivedItem
+from herder.worker.media import Piece
 from herder.worker.vision.base import VisionFamily
 from herder.worker.vision.cache import EmbeddingCache
 
 logger = logging.getLogger(__name__)
 
 MAX_HASH_CHARS = 256
-
-
-def piece_key(item: ReceivedItem, piece: int) -> Hashable:
-    """With the length, even a sender that reuses a hash gets embeddings that fit its placeholders."""
-    return item.hash, piece, item.ranges[piece].length
 
 
 class VisionEncoder:
@@ -48,33 +43,41 @@ class VisionEncoder:
                 f"and it has {sum(lengths)} in {len(lengths)} unbroken runs",
             )
 
-    def embed(self, item: ReceivedItem, pieces: range) -> list[Tensor]:
+    def embed(self, pieces: Sequence[Piece]) -> list[Tensor | HerderError]:
         """[tokens, levels, hidden size] for each piece. Only the model's thread may call it."""
-        cached = {piece: self.cache.get(piece_key(item, piece)) for piece in pieces}
-        found = {piece: embeddings for piece, embeddings in cached.items() if embeddings is not None}
-        for missing, group in groupby(pieces, lambda piece: cached[piece] is None):
-            if missing:
-                run = list(group)
-                for piece, embeddings in zip(
-                    run, self._encode(item, range(run[0], run[-1] + 1)), strict=True
-                ):
-                    self.cache.put(piece_key(item, piece), embeddings)
-                    found[piece] = embeddings
-        return [found[piece] for piece in pieces]
+        found: dict[Hashable, Tensor | HerderError] = {}
+        missing = {}
+        for piece in pieces:
+            if (cached := self.cache.get(piece.key)) is not None:
+                found[piece.key] = cached
+            elif piece.item.bare:
+                found[piece.key] = Unavailable(
+                    f"The worker must compute {_name(piece.item)} again, and was not sent its pixels"
+                )
+            else:
+                missing[piece.key] = piece
+        if missing:
+            found.update(zip(missing, self._encode(list(missing.values())), strict=True))
+        return [found[piece.key] for piece in pieces]
 
-    def _encode(self, item: ReceivedItem, pieces: range) -> Tensor:
+    def _encode(self, pieces: list[Piece]) -> list[Tensor | HerderError]:
         try:
             with torch.inference_mode():
-                embeddings = self.family.encode(item, pieces)
+                parts = self.family.encode(pieces).split([len(piece) for piece in pieces])
         except RuntimeError as error:
             # Above all, running out of memory. The encoder keeps no state, so other requests can go on.
             logger.exception("The vision encoder failed")
-            raise HerderError(
-                f"The vision encoder failed on {_name(item)} ({type(error).__name__})"
-            ) from error
+            cause = type(error).__name__
+            return [
+                HerderError(f"The vision encoder failed on {_name(each.item)} ({cause})") for each in pieces
+            ]
         self.encoded_pieces += len(pieces)
+        return [self._keep(*each) for each in zip(pieces, parts, strict=True)]
+
+    def _keep(self, piece: Piece, embeddings: Tensor) -> Tensor | HerderError:
         if not embeddings.isfinite().all():
-            raise _unfit(item, "its pixels give embeddings that are not numbers")
+            return _unfit(piece.item, "its pixels give embeddings that are not numbers")
+        self.cache.put(piece.key, embeddings)
         return embeddings
 
 

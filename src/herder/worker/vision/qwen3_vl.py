@@ -13,7 +13,7 @@ from torch import Tensor
 
 from herder.wire import tensors
 from herder.wire.batches import ReceivedItem
-from herder.worker.media import Positions
+from herder.worker.media import Piece, Positions
 from herder.worker.vision.base import VisionFamily
 
 
@@ -32,22 +32,30 @@ class Qwen3Vl(VisionFamily):
             frames * height * width,
             config.in_channels * config.temporal_patch_size * config.patch_size**2,
         )
-        if item.encoder_input.shape != expected:
+        if not item.bare and item.encoder_input.shape != expected:
             raise ValueError(
                 f"its pixels have the shape {list(item.encoder_input.shape)}, "
                 f"and its grid needs {list(expected)}"
             )
         return frames, height * width // merge**2
 
-    def encode(self, item: ReceivedItem, pieces: range) -> Tensor:
-        _, height, width = _grid(item)
-        patches = tensors.rows(
-            item.encoder_input, pieces.start * height * width, pieces.stop * height * width
-        )
-        grid = torch.tensor([[len(pieces), height, width]], device=self.model.device)
-        output = self.model.model.visual(self._on_device(patches), grid_thw=grid)
-        levels = torch.stack([output.pooler_output, *output.deepstack_features], dim=1)
-        return levels.view(len(pieces), -1, *levels.shape[1:])
+    def encode(self, pieces: Sequence[Piece]) -> Tensor:
+        patches, grids = [], []
+        for piece in pieces:
+            _, height, width = _grid(piece.item)
+            first = piece.index * height * width
+            patches.append(
+                self._on_device(tensors.rows(piece.item.encoder_input, first, first + height * width))
+            )
+            grids.append([1, height, width])
+        grid = torch.tensor(grids, device=self.model.device)
+        output = self.model.model.visual(torch.cat(patches), grid_thw=grid)
+        return torch.stack([output.pooler_output, *output.deepstack_features], dim=1)
+
+    @property
+    def embedding_shape(self) -> tuple[int, int]:
+        config = self.model.config.vision_config
+        return 1 + len(config.deepstack_visual_indexes), config.out_hidden_size
 
     def positions(self, items: Sequence[ReceivedItem], length: int) -> Positions:
         """A grid takes up as many positions as its longer side, and text goes on from there."""

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from herder.core.errors import HerderError
 from herder.wire.batches import ReceivedItem
-from herder.worker.media import Positions
+from herder.worker.media import Piece, Positions, PromptMedia
 from herder.worker.scheduler import Span
 from herder.worker.sequence import Sequence
-from herder.worker.vision.encoder import VisionEncoder, piece_key
+from herder.worker.vision.encoder import VisionEncoder
 
 Runs = list[tuple[int, Tensor]]
 """A span's embeddings, each with the position in the sequence at which it starts."""
@@ -35,7 +35,9 @@ class Splicer:
             if media := span.sequence.media:
                 items = media.within(span.start, span.end)
                 try:
-                    runs[span.sequence] = [run for item in items for run in self._runs(span, item, carried)]
+                    runs[span.sequence] = [
+                        run for item in items for run in self._runs(span, media, item, carried)
+                    ]
                 except HerderError as error:
                     failures[span.sequence] = error
         return runs, failures
@@ -61,16 +63,22 @@ class Splicer:
             inputs |= family.decoder_inputs(embeddings, indices, length)
 
     def _runs(
-        self, span: Span, item: ReceivedItem, carried: Mapping[Hashable, Tensor]
+        self, span: Span, media: PromptMedia, item: ReceivedItem, carried: Mapping[Hashable, Tensor]
     ) -> Iterator[tuple[int, Tensor]]:
         first = bisect_right(item.ranges, span.start, key=lambda run: run.offset + run.length)
-        pieces = range(first, bisect_left(item.ranges, span.end, key=lambda run: run.offset))
-        begun = [carried[key] for piece in pieces[:1] if (key := piece_key(item, piece)) in carried]
-        embedded = begun + self._encoder.embed(item, pieces[len(begun) :])
+        last = bisect_left(item.ranges, span.end, key=lambda run: run.offset)
+        pieces = [Piece(item, index) for index in range(first, last)]
+        if (given := media.embeddings.get(item.span.offset)) is not None:
+            ready = list(given[first:last])
+        else:
+            ready = [carried[piece.key] for piece in pieces[:1] if piece.key in carried]
+        embedded = [*ready, *self._encoder.embed(pieces[len(ready) :])]
         for piece, embeddings in zip(pieces, embedded, strict=True):
-            run = item.ranges[piece]
+            if isinstance(embeddings, HerderError):
+                raise embeddings
+            run = item.ranges[piece.index]
             if run.offset + run.length > span.end:
-                self._unfinished[piece_key(item, piece)] = embeddings
+                self._unfinished[piece.key] = embeddings
             start = max(span.start, run.offset)
             yield start, embeddings[start - run.offset : span.end - run.offset]
 

@@ -2,35 +2,41 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import get_args
 
 import msgspec
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.call import Call
-from herder.core.capabilities import Capabilities, EngineInfo, Load
+from herder.core.capabilities import Capabilities, EngineInfo
 from herder.core.errors import WorkerError
 from herder.core.handoff import Rendezvous
 from herder.core.job import Job, TokenSink
 from herder.core.media import MediaItem
 from herder.core.prompt import TokenIds
-from herder.core.request import ConstraintKind
 from herder.engines.base import Target
 from herder.engines.failures import WorkerErrors
-from herder.engines.grpc.service import UNIMPLEMENTED, GrpcEngine, Reader, Send, as_json, sampling_defaults
+from herder.engines.grpc.service import UNIMPLEMENTED, GrpcEngine, Reader, Send, sampling_defaults
 from herder.engines.grpc.vllm.delivery import MediaDelivery
 from herder.engines.grpc.vllm.encode import encode_job, read_rendezvous
-from herder.engines.grpc.vllm.generate import GenerateStream, generate_request
+from herder.engines.grpc.vllm.generate import BeamStream, GenerateStream, generate_request
 from herder.engines.grpc.vllm.handoff import handoff_support, kv_facts
 from herder.engines.grpc.vllm.media import media_support
-from herder.engines.http_reports import label
+from herder.engines.labels import labels
+from herder.engines.sampling import CONSTRAINTS
 from herder.net.grpc import GrpcChannel
 from herder.net.http2 import Body
-from herder.wire.herder_service import ENCODE, GET_CAPABILITIES, GET_COUNTERS, PULL_LABEL, WorkerCapabilities
+from herder.wire.herder_service import (
+    ENCODE,
+    GET_CAPABILITIES,
+    GET_COUNTERS,
+    OPTIONS_KEY,
+    PULL_LABEL,
+    Options,
+    WorkerCapabilities,
+)
 from herder.wire.paths import Recipient
 from herder.wire.sender import TensorSender
 
-CONSTRAINTS: frozenset[ConstraintKind] = frozenset(get_args(ConstraintKind))
 MODEL_LABELS = ("model_path", "served_model_name", "tokenizer_path", "model_type", "max_context_length")
 SERVER_LABELS = ("data_parallel_size", "block_size", "max_num_seqs", "model_dtype", "pairing_protocol")
 KV_LABELS = ("kv_role", "kv_connector")
@@ -38,6 +44,7 @@ MEDIA_LABELS = ("shm_namespace_id", "mm_device_do_normalize", "mm_processor", "m
 
 
 class VllmGrpc(GrpcEngine):
+    messages = pb
     service = "/vllm.grpc.engine.VllmEngine/"
 
     def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
@@ -94,6 +101,8 @@ class VllmGrpc(GrpcEngine):
                 embeds=own.embeds,
                 constraints=frozenset(kind for kind in CONSTRAINTS if kind in own.constraints),
                 prompt_logprobs=own.prompt_logprobs,
+                filtered_logprobs=own.filtered_logprobs,
+                searches_beams=own.searches_beams,
                 cache_events=own.cache_events,
                 media=media,
                 handoff=handoff_support(own),
@@ -110,25 +119,11 @@ class VllmGrpc(GrpcEngine):
             max_running=max(server.max_num_seqs, 0) or None,
             kv=kv_facts(server, own),
             sampling_defaults=sampling_defaults(model.default_sampling_params_json),
-            labels={key: label(value) for key, value in facts.items() if value},
+            labels=labels(**facts),
         )
 
-    async def check_health(self) -> None:
-        reply = await self._ask("HealthCheck", pb.HealthCheckResponse)
-        if not reply.healthy:
-            raise WorkerError(f"The worker says that it is unhealthy: {reply.message}")
-
-    async def loads(self) -> Sequence[Load]:
-        await self._confirm_model()
-        request = pb.GetLoadsRequest(include=["core", "disagg", "queues", "memory"])
-        reply = await self._ask("GetLoads", pb.GetLoadsResponse, request)
-        return [Load(**{key: getattr(rank, key) for key in Load.__struct_fields__}) for rank in reply.loads]
-
-    async def model_info(self) -> bytes:
-        return as_json(await self._ask("GetModelInfo", pb.GetModelInfoResponse))
-
     async def server_info(self) -> bytes:
-        info = as_json(await self._ask("GetServerInfo", pb.GetServerInfoResponse))
+        info = await super().server_info()
         if counters := await self._ask_herder(GET_COUNTERS):
             return msgspec.json.encode({**msgspec.json.decode(info), "counters": msgspec.Raw(counters)})
         return info
@@ -138,7 +133,13 @@ class VllmGrpc(GrpcEngine):
         return model.served_model_name, model.model_path
 
     def _stream(self, job: Job, sink: TokenSink) -> GenerateStream:
-        return GenerateStream(job, sink)
+        return (BeamStream if job.sampling.beams else GenerateStream)(job, sink)
+
+    def _job_metadata(self, job: Job) -> dict[str, str]:
+        filtered, beams = job.sampling.logprobs_mode == "filtered", job.sampling.beams
+        return (
+            {OPTIONS_KEY: msgspec.json.encode(Options(filtered, beams)).decode()} if filtered or beams else {}
+        )
 
     async def _send(self, job: Job, send: Send, read: Reader) -> None:
         rank = self._target.url.rank

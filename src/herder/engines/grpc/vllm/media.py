@@ -2,17 +2,18 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import cast
 
 from msgspec import Struct
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.media import Dtype, MediaItem, MediaSupport, Modality, Tensor
+from herder.engines.grpc import joining
 from herder.engines.grpc.framing import field, map_entry, tensor_data
+from herder.engines.media_layout import flat_tensors
 from herder.wire.batches import DEFAULT_ENCODER_KEY, MODALITY_NUMBERS
 from herder.wire.shipment import Outgoing, Payload
-from herder.wire.tensors import BadTensor, Buffer, joined_shape, padded
+from herder.wire.tensors import Buffer
 
 VISION: tuple[Modality, ...] = ("image", "video")
 HALF_DTYPES = ("bfloat16", "float16")
@@ -78,40 +79,21 @@ def encode_batches(all_batches: Sequence[Batch], payloads: Iterable[Payload]) ->
 
 def _batch(items: Sequence[MediaItem], dtype: Dtype) -> Batch:
     first = items[0]
-    kinds = {
-        (each.encoder_key, each.flat, each.placeholder_token, *sorted(each.side_tensors)) for each in items
-    }
-    if len(kinds) > 1:
-        raise BadTensor(f"The request's {first.modality} items differ in their layout")
-    if len({each.encoder_input.shape[2:] for each in items}) > 1:
-        # Missing tiles can be padded, but the engine would encode a padded margin as part of the picture.
-        raise BadTensor(
-            f"This model takes a request's {first.modality}s in one tensor, so they must have one size"
-        )
+    main = joining.encoder_input(items, dtype)
     layout = _placeholders(items)
     layout.keep_on_cpu_keys.extend(sorted(first.cpu_keys))
     if first.encoder_key != DEFAULT_ENCODER_KEY:
         layout.encoder_input_key = first.encoder_key
-    identity = (first.modality, dtype, *layout.mm_hashes)
-    shape = joined_shape([each.encoder_input.shape for each in items])
-    main = Outgoing(
-        dtype=dtype,
-        shape=shape,
-        parts=lambda: _parts([each.encoder_input.tensor(dtype) for each in items], shape),
-        identity=(*identity, shape),
-        encoder_input=True,
-    )
     sides = {name: [each.side_tensors[name] for each in items] for name in first.side_tensors}
     rows = [each.encoder_input.shape[0] for each in items]
-    for name, counts, flat in _layouts(first, rows, sides):
-        if flat:
-            sizes = f"patches_per_{first.modality}" if counts == rows else f"{name}_rows"
-            layout.flat_keys[name] = sizes
-            if sizes not in sides:
-                sides[sizes] = [Tensor("int64", (1,), struct.pack("<q", count)) for count in counts]
-                layout.keep_on_cpu_keys.append(sizes)
+    for name, counts in flat_tensors(items).items():
+        sizes = f"patches_per_{first.modality}" if counts == rows else f"{name}_rows"
+        layout.flat_keys[name] = sizes
+        if sizes not in sides:
+            sides[sizes] = [Tensor("int64", (1,), struct.pack("<q", count)) for count in counts]
+            layout.keep_on_cpu_keys.append(sizes)
     layout.batched_keys.extend(name for name in (first.encoder_key, *sides) if name not in layout.flat_keys)
-    return Batch(layout, main, {name: _side(each, (*identity, name)) for name, each in sides.items()})
+    return Batch(layout, main, {name: joining.side_tensor(items, name, each) for name, each in sides.items()})
 
 
 def _bare_batch(items: Sequence[MediaItem]) -> Batch:
@@ -119,8 +101,9 @@ def _bare_batch(items: Sequence[MediaItem]) -> Batch:
     names = [name for name in POSITION_KEYS if name in first.side_tensors]
     layout.batched_keys.extend(names)
     layout.keep_on_cpu_keys.extend(name for name in names if name in first.cpu_keys)
-    identity = (first.modality, *layout.mm_hashes)
-    sides = {name: _side([each.side_tensors[name] for each in items], (*identity, name)) for name in names}
+    sides = {
+        name: joining.side_tensor(items, name, [each.side_tensors[name] for each in items]) for name in names
+    }
     return Batch(layout, None, sides)
 
 
@@ -133,30 +116,3 @@ def _placeholders(items: Sequence[MediaItem]) -> pb.MultimodalInputs:
         ],
         mm_hashes=[each.hash for each in items],
     )
-
-
-def _layouts(
-    first: MediaItem, rows: list[int], sides: dict[str, list[Tensor]]
-) -> list[tuple[str, list[int], bool]]:
-    """Each tensor's name, its rows for each item, and whether it is flat."""
-    layouts = [(first.encoder_key, rows, first.flat)]
-    for name, tensors in sides.items():
-        counts = [tensor.shape[0] for tensor in tensors]
-        # A mask with a row for each tile stays flat when there happens to be just one.
-        per_tile = first.flat and counts == rows and len(tensors[0].shape) > 2
-        layouts.append((name, counts, per_tile or set(counts) != {1}))
-    return layouts
-
-
-def _side(tensors: Sequence[Tensor], identity: tuple[str, ...]) -> Outgoing:
-    shape = joined_shape([each.shape for each in tensors])
-    return Outgoing(
-        dtype=tensors[0].dtype,
-        shape=shape,
-        parts=partial(_parts, tensors, shape),
-        identity=(*identity, shape),
-    )
-
-
-def _parts(tensors: Sequence[Tensor], shape: tuple[int, ...]) -> list[Buffer]:
-    return [padded(each, shape[1:]).data for each in tensors]

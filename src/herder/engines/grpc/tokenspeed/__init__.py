@@ -1,0 +1,1 @@
+"""TokenSpeed's gRPC services: its scheduler, and its encoder."""

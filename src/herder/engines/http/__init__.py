@@ -1,0 +1,1 @@
+"""Engines that serve the OpenAI API over HTTP."""

@@ -1,0 +1,1 @@
+"""Engines that are driven directly, over the ZMQ sockets of their scheduler."""

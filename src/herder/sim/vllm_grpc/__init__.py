@@ -1,1 +1,0 @@
-"""A simulated worker's gRPC front: vLLM's service, with its quirks."""

@@ -1,0 +1,1 @@
+"""Golden smoke tests: a suite of requests, whose answers must stay what they were."""

@@ -1,0 +1,1 @@
+"""Mixtures of experts, in one process or spread over several ranks."""

@@ -1,0 +1,1 @@
+"""The operations that have a Triton kernel, and their PyTorch references."""

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 
 Labels = tuple[str, ...]
+Read = Callable[[], Iterable[tuple[Labels, float]]]
 
 MAX_SERIES = 20_000
 """Per metric. Further label sets are counted together, under `OVERFLOW`."""
@@ -54,11 +55,11 @@ class Histogram(Metric):
 class Gauge(Metric):
     """Read from the state that it describes at each scrape, so that it cannot drift."""
 
-    def __init__(
-        self, name: str, description: str, labels: Labels, read: Callable[[], Iterable[tuple[Labels, float]]]
-    ) -> None:
+    def __init__(self, name: str, description: str, labels: Labels, read: Read, summed: bool) -> None:
         super().__init__(name, description, labels)
         self.read = read
+        self.summed = summed
+        """Over a gateway's processes. If not, they all see the same thing."""
 
 
 class Metrics:
@@ -83,7 +84,5 @@ class Metrics:
         self.all.append(histogram := Histogram(name, description, labels, self._buckets))
         return histogram
 
-    def gauge(
-        self, name: str, description: str, *labels: str, read: Callable[[], Iterable[tuple[Labels, float]]]
-    ) -> None:
-        self.all.append(Gauge(name, description, labels, read))
+    def gauge(self, name: str, description: str, *labels: str, read: Read, summed: bool = True) -> None:
+        self.all.append(Gauge(name, description, labels, read, summed))

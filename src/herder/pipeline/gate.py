@@ -33,7 +33,7 @@ class Gate:
                 deadline.reschedule(0)
 
     @asynccontextmanager
-    async def admit(self, call: Call) -> AsyncIterator[None]:
+    async def admit(self, call: Call, model: str = "", size: int = 0) -> AsyncIterator[None]:
         self.refuse_if_draining()
         deadline = asyncio.timeout(call.deadline - time.monotonic())
         self._deadlines.add(deadline)

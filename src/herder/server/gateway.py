@@ -4,21 +4,14 @@ import asyncio
 import contextlib
 from typing import Self
 
-from herder.server.fleet_routes import fleet_routes
+from herder.server.dashboard.routes import dashboard_routes
 from herder.server.front import Front
 from herder.server.health_routes import health_routes
-from herder.server.inference_routes import inference_routes
 from herder.server.listener import bind, serving, url_of
-from herder.server.messages_routes import messages_routes
-from herder.server.model_routes import model_routes
-from herder.server.parse_routes import parse_routes
 from herder.server.prometheus import metrics_route
 from herder.server.responses.background import Background
-from herder.server.responses.conversations import conversation_routes
-from herder.server.responses.routes import response_routes
+from herder.server.routes import api_routes
 from herder.server.services import Services
-from herder.server.visit import Route
-from herder.server.worker_routes import worker_routes
 from herder.settings.gateway import GatewaySettings
 
 FAREWELL_SECS = 1.0
@@ -45,12 +38,17 @@ class Gateway:
         settings, services = self._settings, self._services
         health = health_routes(services)
         ports = [
-            (settings.host, settings.port, "--port", health + self._routes()),
+            (
+                settings.host,
+                settings.port,
+                "--port",
+                health + api_routes(services, self._background) + dashboard_routes(services),
+            ),
             (
                 settings.prometheus_host,
                 settings.prometheus_port,
                 "--prometheus-port",
-                [metrics_route(services.metrics)],
+                [metrics_route(services.meter.read)],
             ),
         ]
         if settings.health_check_port is not None:
@@ -84,16 +82,3 @@ class Gateway:
         """Returns once some model can be served, and no tokenizer is still on its way."""
         services = self._services
         await services.fleet.wait_until(lambda: not services.unready_reason() and not services.formats.busy)
-
-    def _routes(self) -> list[Route]:
-        services = self._services
-        return [
-            *inference_routes(services),
-            *messages_routes(services),
-            *response_routes(services, self._background),
-            *conversation_routes(services),
-            *model_routes(services),
-            *worker_routes(services.fleet),
-            *fleet_routes(services),
-            *parse_routes(services.offload),
-        ]

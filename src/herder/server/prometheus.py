@@ -1,57 +1,49 @@
 """Serves the gateway's metrics in Prometheus's text format."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from herder.core.metrics import Counter, Gauge, Histogram, Labels, Metric, Metrics
+from herder.server.readings import Reading, Readings
 from herder.server.visit import Access, Route, Visit
 
 if TYPE_CHECKING:
     from prometheus_client import Metric as Family
 
-Snapshot = list[tuple[Metric, list[tuple[Labels, list[float]]]]]
+CONTENT_TYPE = "text/plain; version=0.0.4"
 
 
-def metrics_route(metrics: Metrics) -> Route:
+def metrics_route(read: Callable[[], Awaitable[Readings]]) -> Route:
     async def scrape(visit: Visit) -> None:
-        snapshot = [(metric, _series(metric)) for metric in metrics.all]
-        visit.reply.send(await asyncio.to_thread(_render, snapshot), 200, "text/plain; version=0.0.4")
+        readings = await read()
+        families = (_family(name, reading) for name, reading in readings.items())
+        visit.reply.send(await asyncio.to_thread(rendered, families), 200, CONTENT_TYPE)
 
     return Route("GET", "/metrics", scrape, Access.PUBLIC)
 
 
-def _series(metric: Metric) -> list[tuple[Labels, list[float]]]:
-    if isinstance(metric, Histogram):
-        return [(labels, counts[:]) for labels, counts in metric.series.items()]
-    assert isinstance(metric, Counter | Gauge)
-    values = metric.values.items() if isinstance(metric, Counter) else metric.read()
-    return [(labels, [float(value)]) for labels, value in values]
-
-
-def _render(snapshot: Snapshot) -> bytes:
-    from prometheus_client import PROCESS_COLLECTOR, core, generate_latest
+def rendered(families: Iterable["Family"]) -> bytes:
+    from prometheus_client import generate_latest
 
     class Collected:
         def collect(self) -> Iterable["Family"]:
-            yield from PROCESS_COLLECTOR.collect()
-            for metric, series in snapshot:
-                if isinstance(metric, Histogram):
-                    histogram = core.HistogramMetricFamily(
-                        metric.name, metric.description, labels=metric.labels
-                    )
-                    bounds = [*map(str, metric.buckets), "+Inf"]
-                    for labels, (*counts, total) in series:
-                        histogram.add_metric(
-                            labels, list(zip(bounds, accumulate(counts), strict=True)), total
-                        )
-                    yield histogram
-                else:
-                    kind = core.CounterMetricFamily if isinstance(metric, Counter) else core.GaugeMetricFamily
-                    family = kind(metric.name, metric.description, labels=metric.labels)
-                    for labels, (value,) in series:
-                        family.add_metric(labels, value)
-                    yield family
+            return families
 
     return generate_latest(Collected())
+
+
+def _family(name: str, reading: Reading) -> "Family":
+    from prometheus_client import core
+
+    if reading.kind == "histogram":
+        histogram = core.HistogramMetricFamily(name, reading.description, labels=reading.labels)
+        bounds = [*(f"{bound:g}" for bound in reading.buckets), "+Inf"]
+        for labels, (*counts, total) in reading.series.items():
+            histogram.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+        return histogram
+    kind = core.CounterMetricFamily if reading.kind == "counter" else core.GaugeMetricFamily
+    family = kind(name, reading.description, labels=reading.labels)
+    for labels, (value,) in reading.series.items():
+        family.add_metric(labels, value)
+    return family

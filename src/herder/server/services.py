@@ -12,6 +12,7 @@ from herder.pipeline.lanes import Lanes
 from herder.pipeline.offload import Offload
 from herder.routing.router import Router
 from herder.server.approvals import ledger_in
+from herder.server.readings import Meter
 from herder.settings.gateway import GatewaySettings
 from herder.store.backends import store_for
 
@@ -21,6 +22,7 @@ class Services:
         self.settings = settings
         self.metrics = Metrics(settings.prometheus_duration_buckets)
         self.peers = Peers()
+        self.meter = Meter(self.metrics, self.peers.bus)
         self.fleet = Fleet(settings, self.metrics)
         self.discovery = Discovery(settings, self.fleet, self.metrics)
         self.router = Router(settings, self.metrics)

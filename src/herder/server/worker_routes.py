@@ -13,6 +13,7 @@ from herder.engines.urls import ConnectionMode
 from herder.fleet.member import Member
 from herder.fleet.registry import Fleet
 from herder.fleet.spec import WorkerSpec
+from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
 MAX_SPEC_BYTES = 2**20
@@ -20,7 +21,8 @@ TRANSPORT_FIELDS = ("multimodal_tensor_transport", "multimodal_shm_min_bytes")
 PATCHABLE = ("priority", "cost", "labels", "api_key", "health", *TRANSPORT_FIELDS)
 
 
-def worker_routes(fleet: Fleet) -> list[Route]:
+def worker_routes(services: Services) -> list[Route]:
+    fleet = services.fleet
     one = "/workers/{worker_id}"
     return [
         Route(method, path, partial(handler, fleet), Access.ADMIN, _flat_error)

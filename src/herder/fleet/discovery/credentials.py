@@ -18,14 +18,16 @@ PLUGIN_SECS = 30
 MAX_EVENT_BYTES = 4 * 2**20
 """Above the largest object that Kubernetes stores."""
 
+HttpUrl = Annotated[str, Meta(pattern=r"^https?://([^\s/]+@)?([\w.-]+|\[[^\s/]+\])(:\d{1,5})?(/\S*)?$")]
+
 
 class Cluster(Struct, rename="kebab"):
-    server: Annotated[str, Meta(pattern="^https?://")]
+    server: HttpUrl
     certificate_authority: str | None = None
     certificate_authority_data: bytes | None = None
     insecure_skip_tls_verify: bool = False
     tls_server_name: str | None = None
-    proxy_url: str | None = None
+    proxy_url: HttpUrl | None = None
 
 
 class Variable(Struct):
@@ -72,8 +74,7 @@ async def open_session(access: Access) -> aiohttp.ClientSession:
     try:
         token, context = await asyncio.to_thread(_load, access)
     except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        raise SetupError(f"Cannot load the Kubernetes credentials: {cause}") from None
+        raise _unusable(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=context),
         headers={"Authorization": f"Bearer {token}"} if token else {},
@@ -82,11 +83,15 @@ async def open_session(access: Access) -> aiohttp.ClientSession:
     )
 
 
+def _unusable(cause: str) -> SetupError:
+    return SetupError(f"Cannot load the Kubernetes credentials: {cause}")
+
+
 def _load(access: Access) -> tuple[str, ssl.SSLContext]:
     user = _run(access.user.exec) if access.user.exec else access.user
     token = _read(user.token_file).decode("utf-8-sig", "replace") if user.token_file else user.token or ""
     if not (token := token.strip()).isprintable():
-        raise SetupError("Cannot load the Kubernetes credentials: the token is not one line of text")
+        raise _unusable("the token is not one line of text")
     return token, _tls_context(access.cluster, user)
 
 
@@ -96,15 +101,22 @@ def _tls_context(cluster: Cluster, user: User) -> ssl.SSLContext:
     if cluster.insecure_skip_tls_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    elif authority := cluster.certificate_authority_data or _read(cluster.certificate_authority):
-        context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+    elif cluster.certificate_authority_data or cluster.certificate_authority:
+        authority = cluster.certificate_authority_data or _read(cluster.certificate_authority)
+        try:
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+        except (ssl.SSLError, ValueError):
+            raise _unusable("the certificate-authority holds no PEM certificate") from None
     else:
         context.load_default_certs()
     if certificate := user.client_certificate_data or _read(user.client_certificate):
         with tempfile.NamedTemporaryFile() as file:  # `ssl` takes a key only from a file.
             file.write(certificate + b"\n" + (user.client_key_data or _read(user.client_key)))
             file.flush()
-            context.load_cert_chain(file.name, password="")
+            try:
+                context.load_cert_chain(file.name, password="")
+            except ssl.SSLError:
+                raise _unusable("the client-certificate and client-key are no unencrypted PEM pair") from None
     return context
 
 
@@ -133,6 +145,8 @@ def _run(plugin: Plugin) -> User:
         raise SetupError(f"{failed} did not finish within {PLUGIN_SECS} s") from None
     except msgspec.DecodeError as error:
         raise SetupError(f"{failed} printed no ExecCredential: {error}") from None
+    if not (issued.token or issued.client_certificate_data):
+        raise SetupError(f"{failed} gave neither a token nor a certificate")
     return User(
         token=issued.token,
         client_certificate_data=issued.client_certificate_data.encode(),

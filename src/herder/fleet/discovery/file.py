@@ -5,11 +5,12 @@ import json
 import stat
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, get_args
 
 import msgspec
 
 from herder.core.errors import HerderError
+from herder.core.handoff import Role
 from herder.engines.urls import parse_worker_url
 from herder.fleet.discovery.findings import Findings, Found, Place
 from herder.fleet.discovery.reconciler import SOURCE_FIELDS
@@ -23,7 +24,7 @@ PART = "file"
 
 
 class _Listing(msgspec.Struct, forbid_unknown_fields=True):
-    version: Literal[1]
+    version: Annotated[int, msgspec.Meta(ge=1, le=1)]
     workers: list[dict[str, Any]]
 
 
@@ -71,23 +72,9 @@ class WorkerFile:
 
 def parse_workers(data: bytes) -> list[Found]:
     """All of the workers, or a `ValueError`: a list with one left out would drain that one."""
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-    if not data.strip():
-        raise ValueError('it is empty; {"version": 1, "workers": []} means no workers')
-    try:
-        # JSON's rules tell UTF-8, -16 and -32 apart, with or without a byte order mark.
-        listing = msgspec.convert(json.loads(data, object_pairs_hook=_tidied), _Listing, strict=False)
-    except UnicodeError:
-        raise ValueError("it is not UTF-8 or UTF-16; save the file as UTF-8") from None
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
-
     workers = []
     numbers: dict[Place | str, int] = {}
-    for number, record in enumerate(listing.workers, 1):
+    for number, record in enumerate(_listing(data).workers, 1):
         try:
             workers.append(found := _worker(record))
         except (ValueError, HerderError, msgspec.ValidationError) as error:
@@ -96,6 +83,24 @@ def parse_workers(data: bytes) -> list[Found]:
             if numbers.setdefault(key, number) != number:
                 raise ValueError(f"workers {numbers[key]} and {number} have the same {what}")
     return workers
+
+
+def _listing(data: bytes) -> _Listing:
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
+    try:
+        # JSON's rules tell UTF-8, -16 and -32 apart, with or without a byte order mark.
+        if not (text := data.decode(json.detect_encoding(data))).strip():
+            raise ValueError('it is empty; {"version": 1, "workers": []} means no workers')
+        return msgspec.convert(json.loads(text, object_pairs_hook=_tidied), _Listing, strict=False)
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 or UTF-16; save the file as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON, or not yet whole. {error}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def _tidied(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -111,7 +116,8 @@ def _worker(record: dict[str, Any]) -> Found:
     for key in record:
         if key not in FIELDS:
             raise ValueError(f"unknown field {quoted(key)}{did_you_mean(key, FIELDS)}")
-    role = str(record.get("worker_type", "regular")).lower()
+    if (role := str(record.get("worker_type", "regular")).lower()) not in get_args(Role):
+        raise ValueError(f"worker_type is {quoted(role)}; choose from {', '.join(get_args(Role))}")
     spec = msgspec.convert(record | {"worker_type": role}, WorkerSpec, strict=False)
     url = parse_worker_url(spec.url)
     if url.rank is not None:

@@ -44,6 +44,7 @@ class Reconciler:
             "Workers that the source lists.",
             "source",
             read=lambda: [((source,), self._discovered)],
+            summed=False,
         )
 
     async def run(self) -> None:

@@ -1,5 +1,7 @@
 """The few totals that the dashboard plots. The page makes rates of them, so the gateway keeps no history."""
 
+from math import fsum
+
 from msgspec import Struct
 
 from herder.server.readings import Reading, Readings
@@ -30,7 +32,7 @@ def stats_of(readings: Readings) -> Stats:
     tokens, errors = readings["smg_router_tokens_total"], readings["smg_router_request_errors_total"]
     first_token = readings["smg_router_ttft_seconds"]
     nothing = [0.0] * (len(first_token.buckets) + 2)
-    *counts, seconds = map(sum, zip(nothing, *first_token.series.values(), strict=True))
+    *counts, seconds = map(fsum, zip(nothing, *first_token.series.values(), strict=True))
     totals = Totals(
         requests=_total(readings["smg_router_requests_total"]),
         failures=_total(errors) - _total(errors, error_type="cancelled"),

@@ -62,3 +62,13 @@ export function keyedList(parent, create) {
     views = kept;
   };
 }
+
+/** A narrow screen has no room for a table's head, so each cell carries its column's name. */
+export function keyedRows(body, create) {
+  const names = [...body.closest("table").tHead.rows[0].cells].map((cell) => cell.textContent);
+  return keyedList(body, () => {
+    const row = create();
+    names.forEach((name, place) => (row.node.cells[place].dataset.column = name));
+    return row;
+  });
+}

@@ -4,6 +4,7 @@ import { ratio, sum } from "./format.js";
 
 // Tokens are counted when their request ends, so the rate between two polls would be all spikes.
 const WINDOW_SECS = 10;
+const MIN_WINDOW_SECS = 1;
 // A longer silence means that the tab was hidden or the gateway away.
 const MAX_GAP_SECS = 15;
 
@@ -17,7 +18,7 @@ export class Rates {
     this.#samples.push({ ...stats, time });
     while (time - this.#samples[1]?.time >= WINDOW_SECS) this.#samples.shift();
     const first = this.#samples[0];
-    return time > first.time ? between(first, this.#samples.at(-1)) : {};
+    return time - first.time >= MIN_WINDOW_SECS ? between(first, this.#samples.at(-1)) : {};
   }
 }
 

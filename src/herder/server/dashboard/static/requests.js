@@ -1,13 +1,13 @@
 // The table of the latest routing decisions.
 
-import { bar, byId, html, keyedList, setLongText, setState, setText } from "./dom.js";
+import { bar, byId, html, keyedRows, setLongText, setState, setText } from "./dom.js";
 import { explain, missSummary, workerName } from "./explanation.js";
 import { age, duration, percent, ratio, whole } from "./format.js";
 
 const TONES = { waiting: "idle", running: "busy", done: "good", failed: "bad" };
 
 const [rows, pause] = [byId("request-rows"), byId("pause-requests")];
-const showRows = keyedList(rows, requestRow);
+const showRows = keyedRows(rows, requestRow);
 const isPaused = () => pause.ariaPressed === "true";
 
 /** `urls` has each worker's address by its id. */

@@ -1,6 +1,6 @@
 // The table of workers. It draws one page, so that a large fleet costs no more to show than a small one.
 
-import { byId, html, keyedList, setText, showIfAny } from "./dom.js";
+import { byId, html, keyedList, keyedRows, setText, showIfAny } from "./dom.js";
 import { whole } from "./format.js";
 import { send } from "./gateway.js";
 import { summarized, workerRow } from "./worker-row.js";
@@ -18,7 +18,7 @@ const ORDERS = {
 };
 
 const [filter, order] = [byId("worker-filter"), byId("worker-order")];
-const showRows = keyedList(byId("worker-rows"), () => workerRow(setDraining));
+const showRows = keyedRows(byId("worker-rows"), () => workerRow(setDraining));
 const showRoles = keyedList(byId("roles"), roleButton);
 const byAddress = new Intl.Collator("en", { numeric: true });
 let fleet = [];

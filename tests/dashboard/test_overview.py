@@ -83,13 +83,6 @@ async def test_a_worker_is_drained_and_undrained_by_keyboard(rig, tab):
     await expect(tab["#roles"]).to_have_text("regular 2/2 ready")
     await client.until_statuses("ready", "ready")
 
-    tab.fetches_may_fail = True
-    refusal = {"error": f"Your role may only read {MARKUP}", "code": "PERMISSION_DENIED"}
-    await tab.page.route("**/drain", lambda route: route.fulfill(status=403, json=refusal))
-    await tab.page.keyboard.press("Enter")
-    await expect(tab["#drain-error"]).to_have_text(f"Could not drain {one.url}: {refusal['error']}")
-    await expect(tab["#connection"]).to_have_text("Live")
-
 
 async def test_markup_from_workers_and_clients_stays_text(rig, tab):
     worker, broken = await rig.worker(model=MARKUP), await rig.worker("http")
@@ -164,12 +157,18 @@ async def test_a_gateway_that_goes_away_is_marked_and_found_again(rig, tab):
 async def test_each_key_is_asked_for_and_goes_only_to_its_own_routes(rig, tab):
     tab.fetches_may_fail = True
     worker = await rig.worker()
-    await tab.open(await rig.gateway(worker, api_key="for-admins", tenant_api_key=("team:for-clients",)))
+    client = await rig.gateway(
+        worker, wait=False, api_key="for-clients", control_plane_api_keys=("1:reader:viewer:for-viewers",)
+    )
+    await client.until_statuses("ready", headers={"x-api-key": "for-viewers"})
+    await tab.open(client)
     await expect(tab["#connection"]).to_have_text("Locked")
     await tab.enter_key("wrong")
     await expect(tab["#keys[open] #keys-reason"]).to_contain_text("wrong")
-    await tab.enter_key("for-admins")
-    await expect(tab["#worker-rows"]).to_contain_text(worker.url)
+    await tab.enter_key("for-viewers")
+    await tab.button(f"Drain {worker.url}").click()
+    await expect(tab["#drain-error"]).to_contain_text(f"Could not drain {worker.url}: The role viewer")
+    await expect(tab["#connection"]).to_have_text("Live")
 
     await tab["nav"].get_by_text("Playground").click()
     await tab.enter_key("for-clients")
@@ -185,5 +184,5 @@ async def test_each_key_is_asked_for_and_goes_only_to_its_own_routes(rig, tab):
         "/v1/chat/completions",
     }
     admin_paths = {"/ui/stats", "/workers", "/routing/requests"}
-    assert {path for path, key in sent if key == "Bearer for-admins"} == admin_paths
+    assert {path for path, key in sent if key == "Bearer for-viewers" and "drain" not in path} == admin_paths
     assert await tab.page.context.storage_state() == {"cookies": [], "origins": []}

@@ -1,13 +1,11 @@
 """What a gateway has discovered, as its admin routes and its log show it."""
 
-from urllib.parse import urlsplit
-
+from herder.engines.urls import parse_worker_url
 from tests.server.rig import eventually
 
 
 def port_of(listed):
-    url = listed["url"]
-    return urlsplit(url if "://" in url else f"//{url}").port
+    return parse_worker_url(listed["url"]).port
 
 
 async def until_fleet(client, *workers):

@@ -56,6 +56,7 @@ class Backend:
         self.calls: list[SimCall] = []
         self.open_calls: set[SimCall] = set()
         self.subscribers: set[Callable[[CacheBatch], None]] = set()
+        self.profiling: dict[str, object] | None = None
         self.awake = asyncio.Event()
         self.station = Station(spec, spec.fabric or Fabric())
         self._legs: dict[SimCall, Leg] = {}

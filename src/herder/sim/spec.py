@@ -12,6 +12,7 @@ from herder.sim.engine import EngineModel
 from herder.sim.fabric import Fabric
 
 Runtime = Literal["vllm", "sglang", "tokenspeed", "trtllm", "mlx"]
+Task = Literal["rerank", "classify", "transcribe", "realtime"]
 
 VLLM_VERSION = "0.32.0"
 VISION = MediaSupport(modalities=frozenset({"image", "video"}))
@@ -41,6 +42,9 @@ class SimSpec:
     """Data-parallel ranks, each with an engine and a cache of its own."""
     max_running: int | None = None
     """Each rank's window; short for the same field of `engine`."""
+
+    profiler: bool = False
+    """Whether it has the profiling calls. It only notes them, in `SimWorker.profiling`."""
 
     # Handoffs.
     role: Role = "regular"
@@ -73,6 +77,8 @@ class SimSpec:
     """Reported in place of the real one, as by a worker on another machine."""
 
     # HTTP only.
+    tasks: Sequence[Task] = ()
+    """What its model can do besides generating and embedding. It lacks the routes of the others."""
     loras: Sequence[str] = ()
     api_key: str | None = None
 

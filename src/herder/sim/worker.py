@@ -225,6 +225,11 @@ class SimWorker:
         return len(self._backend.open_calls)
 
     @property
+    def profiling(self) -> Mapping[str, object] | None:
+        """The options of its profiler, while that runs."""
+        return self._backend.profiling
+
+    @property
     def kv_subscribers(self) -> int:
         return len(self._backend.subscribers)
 

@@ -222,6 +222,18 @@ class SimService:
     async def FlushCache(self, request: Any, context: Any) -> common_pb2.FlushCacheResponse:
         return await self.flushed(request.timeout_s)
 
+    async def StartProfile(self, request: Any, context: Any) -> common_pb2.ProfileResponse:
+        return await self._profile({field.name: value for field, value in request.ListFields()}, context)
+
+    async def StopProfile(self, request: Any, context: Any) -> common_pb2.ProfileResponse:
+        return await self._profile(None, context)
+
+    async def _profile(self, options: dict[str, object] | None, context: Any) -> common_pb2.ProfileResponse:
+        if not self.spec.profiler:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "Method not implemented!")
+        self.backend.profiling = options
+        return common_pb2.ProfileResponse(success=True)
+
     async def GetTokenizer(self, request: Any, context: Any) -> None:
         await self.backend.awake.wait()
         for chunk in bundle_chunks(await asyncio.to_thread(pack_bundle, self.backend.tokenizer.folder)):

@@ -2,12 +2,13 @@ import ssl
 import time
 from datetime import UTC, datetime
 
+import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import structs
 
 from herder.sim.backend import Backend
-from herder.sim.openai_http.serving import PATHS, Exchange, json_response
+from herder.sim.openai_http.serving import PATHS, REALTIME, Exchange, json_response, task_paths
 from herder.sim.spec import VLLM_VERSION
 
 MAX_BODY_BYTES = 512 * 2**20
@@ -21,7 +22,11 @@ class HttpFront:
         self._backend = backend
         self._spec = backend.spec
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
-        app.add_routes(web.post(path, self._serve) for path in PATHS)
+        app.add_routes(web.post(path, self._serve) for path in (*PATHS, *task_paths(self._spec)))
+        if "realtime" in self._spec.tasks:
+            app.add_routes([web.get(REALTIME, self._serve)])
+        if self._spec.profiler:
+            app.add_routes(web.post(path, self._profile) for path in ("/start_profile", "/stop_profile"))
         app.add_routes(web.get(path, self._health) for path in ("/health", "/health_generate"))
         app.add_routes(web.get(path, self._model_info) for path in ("/model_info", "/get_model_info"))
         app.add_routes(web.get(path, self._server_info) for path in ("/server_info", "/get_server_info"))
@@ -130,6 +135,11 @@ class HttpFront:
         return json_response(
             {"timestamp": datetime.now(UTC).isoformat(), "dp_rank_count": len(loads), "loads": loads}
         )
+
+    async def _profile(self, request: web.Request) -> web.Response:
+        options = msgspec.json.decode(await request.read() or b"{}")
+        self._backend.profiling = options if request.path == "/start_profile" else None
+        return web.Response()
 
     async def _flush(self, request: web.Request) -> web.Response:
         if self._backend.flush():

@@ -9,15 +9,17 @@ from typing import Any
 
 import jinja2
 import msgspec
-from aiohttp import web
+from aiohttp import WSCloseCode, web
 
 from herder.sim.answer import Answer, Step, embedding_of
 from herder.sim.backend import Backend
+from herder.sim.openai_http import audio, scoring
 from herder.sim.openai_http.chat import Chat
 from herder.sim.openai_http.completion import Completion
 from herder.sim.openai_http.generate import Generate
 from herder.sim.openai_http.shapes import Shape, prompts_of
 from herder.sim.script import Failure, Interrupted, RawReply, Room, SimCall, refusal
+from herder.sim.spec import SimSpec
 from herder.sim.status import http_status
 
 SHAPES: dict[str, type[Shape]] = {
@@ -27,6 +29,15 @@ SHAPES: dict[str, type[Shape]] = {
 }
 PATHS = (*SHAPES, "/v1/embeddings")
 DONE = b"data: [DONE]\n\n"
+TRANSCRIPTIONS = "/v1/audio/transcriptions"
+REALTIME = "/v1/realtime"
+
+
+def task_paths(spec: SimSpec) -> list[str]:
+    """Those that take a POST."""
+    classify = "/classify" if spec.runtime == "vllm" else "/v1/classify"
+    paths = {"rerank": "/v1/rerank", "classify": classify, "transcribe": TRANSCRIPTIONS}
+    return [path for task, path in paths.items() if task in spec.tasks]
 
 
 def json_response(body: Any, status: int = 200) -> web.Response:
@@ -60,9 +71,15 @@ class Exchange:
         call = self._call
         try:
             with self._backend.recording(call):
+                if call.path == REALTIME:
+                    return await self._converse()
+                if call.path == TRANSCRIPTIONS:
+                    return await self._transcribe()
                 with _reading():
                     call.request = msgspec.json.decode(call.body, type=dict[str, Any])
-                return await (self._generate() if call.path in SHAPES else self._embed())
+                if call.path in SHAPES:
+                    return await self._generate()
+                return await (self._embed() if call.path in PATHS else self._score())
         except Interrupted as interruption:
             return await self._fail(interruption.failure)
         except ConnectionError:
@@ -152,6 +169,50 @@ class Exchange:
         tokens = sum(map(len, prompts))
         usage = {"prompt_tokens": tokens, "total_tokens": tokens}
         return json_response({"object": "list", "model": model, "data": data, "usage": usage})
+
+    async def _score(self) -> web.StreamResponse:
+        backend, call, model = self._backend, self._call, self._model()
+        body = call.request
+        with _reading():
+            if call.path.endswith("rerank"):
+                prompts = prompts_of([body["query"] + each for each in body["documents"]], backend.tokenizer)
+                answer = scoring.ranking(body, prompts, model, backend.spec.runtime)
+            else:
+                answer = scoring.classes(prompts := prompts_of(body["input"], backend.tokenizer), model)
+        await backend.admit(call, prompts)
+        return await self._send_unless_scripted(
+            RawReply([msgspec.json.encode(answer)], 200, "application/json")
+        )
+
+    async def _transcribe(self) -> web.StreamResponse:
+        call = self._call
+        with _reading():
+            call.request = audio.form_of(call.body, call.headers["content-type"])
+            answer = audio.transcript(call.request, self._model())
+        await self._backend.admit(call, [])
+        return await self._send_unless_scripted(answer)
+
+    async def _send_unless_scripted(self, answer: RawReply) -> web.StreamResponse:
+        scripted = self._backend.script.next_reply(self._call)
+        return await self._send_raw(scripted if isinstance(scripted, RawReply) else answer)
+
+    async def _converse(self) -> web.StreamResponse:
+        call = self._call
+        call.request = dict(self._request.query)
+        self._model()
+        await self._backend.admit(call, [])
+        socket = web.WebSocketResponse(protocols=["realtime"])
+        await socket.prepare(self._request)
+        try:
+            await audio.converse(self._backend, call, socket)
+        except Interrupted as interruption:
+            call.outcome, failure = "failed", interruption.failure
+            if failure.kind == "die" and self._request.transport is not None:
+                self._request.transport.abort()
+            else:
+                code = WSCloseCode.OK if failure.kind == "end" else WSCloseCode.INTERNAL_ERROR
+                await socket.close(code=code, message=failure.message.encode())
+        return socket
 
     async def _open(self, status: int, content_type: str) -> web.StreamResponse:
         self._stream = web.StreamResponse(status=status, headers={"Content-Type": content_type})

@@ -46,16 +46,16 @@ class StreamWatch(Protocol):
 ExchangeT = TypeVar("ExchangeT", bound=Exchange, covariant=True)
 
 
-class Dialect(ABC, Generic[ExchangeT]):
+class Relayable(ABC):
+    """An API, as far as the relay lane needs to know it."""
+
     name: str
     """As in `Capabilities.dialects` and in metric labels."""
     path: str
     id_prefix: str
     """Of the request ids that the gateway makes up."""
-
-    @abstractmethod
-    def parse(self, body: bytes) -> ExchangeT:
-        """Raises `InvalidRequest` for what no worker would take; notes the rest in `Request.relay_only`."""
+    depends_on_model = False
+    """An engine has the route only for some models, and cannot be asked for which."""
 
     @abstractmethod
     def error_body(self, error: HerderError) -> bytes: ...
@@ -66,3 +66,9 @@ class Dialect(ABC, Generic[ExchangeT]):
     @abstractmethod
     def read_usage(self, body: bytes) -> Usage:
         """The usage in a relayed reply that was not streamed; zeros if it has none."""
+
+
+class Dialect(Relayable, Generic[ExchangeT]):
+    @abstractmethod
+    def parse(self, body: bytes) -> ExchangeT:
+        """Raises `InvalidRequest` for what no worker would take; notes the rest in `Request.relay_only`."""

@@ -61,14 +61,14 @@ class EmbeddingsDialect(OpenAIDialect[EmbeddingsExchange]):
             fields.relay_only("dimensions")
         request = Request(
             model=fields.model(),
-            prompts=_read_inputs(fields),
+            prompts=read_inputs(fields),
             templating=Templating(add_special_tokens=fields.optional("add_special_tokens", bool)),
         )
         fields.close(parameters.HINTS, RELAY_ONLY)
         return EmbeddingsExchange(fields.leftovers.noted_in(request), encoding == "base64")
 
 
-def _read_inputs(fields: Fields) -> list[str | list[int]]:
+def read_inputs(fields: Fields) -> list[str | list[int]]:
     given = fields.take("input")
     if given is None:
         if fields.values.get("messages"):

@@ -13,15 +13,18 @@ _ANY = msgspec.json.Decoder()
 _HTML_TITLE = re.compile(r"<title>([^<]*)</title>", re.IGNORECASE)
 
 
-def error_body(error: HerderError) -> bytes:
-    fields = {
+def error_fields(error: HerderError) -> dict[str, object]:
+    return {
         "type": "invalid_request_error" if error.status < 500 else "server_error",
         "code": error.code,
         # A message may quote a header or a path, whose undecodable bytes are lone surrogates.
         "message": _encodable(error.message),
         "param": error.param,
     }
-    return msgspec.json.encode({"error": fields})
+
+
+def error_body(error: HerderError) -> bytes:
+    return msgspec.json.encode({"error": error_fields(error)})
 
 
 def error_event(error: HerderError) -> bytes:

@@ -54,6 +54,14 @@ def usage_of(fields: object) -> Usage:
     )
 
 
+def audio_usage_of(fields: object) -> Usage:
+    """OpenAI's audio APIs count input and output tokens, where engines keep the chat API's names."""
+    usage = usage_of(fields)
+    usage.prompt_tokens = usage.prompt_tokens or _count(fields, "input_tokens")
+    usage.completion_tokens = usage.completion_tokens or _count(fields, "output_tokens")
+    return usage
+
+
 class ChunkWatch(DoneWatch):
     """Parses an ordinary chunk once, to learn how this worker ends one, and then only counts such endings.
 

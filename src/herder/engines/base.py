@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 from msgspec import Struct, field
 
@@ -16,6 +16,11 @@ from herder.core.prompt import TokenIds
 from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import ReplySink
 from herder.settings.transport import TransportMode
+
+if TYPE_CHECKING:
+    from aiohttp import ClientWebSocketResponse
+
+WorkerSocket: TypeAlias = "ClientWebSocketResponse[bool]"
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -99,6 +104,31 @@ class TensorEngine(Protocol):
 class Posts(Protocol):
     async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
         """Returns when the reply is whole. Leaving early closes the connection, which aborts the work."""
+
+
+class PostsForms(Protocol):
+    async def post_form(self, path: str, body: bytes, content_type: str, sink: ReplySink, call: Call) -> None:
+        """As `post`, for a body that is not JSON."""
+
+
+class OpensSockets(Protocol):
+    def socket(
+        self, target: str, protocols: Sequence[str], call: Call
+    ) -> AbstractAsyncContextManager[WorkerSocket]:
+        """Entered once the worker has accepted the WebSocket, whose text comes as bytes."""
+
+
+@runtime_checkable
+class Profiles(Protocol):
+    async def start_profile(self, options: Mapping[str, object]) -> None: ...
+
+    async def stop_profile(self) -> None: ...
+
+
+@runtime_checkable
+class ExportsMetrics(Protocol):
+    async def metrics(self) -> bytes:
+        """In Prometheus's text format, and empty if it has none."""
 
 
 class PostsLegs(Protocol):

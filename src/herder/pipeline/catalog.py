@@ -100,9 +100,14 @@ class Catalog:
 
     async def format_for(self, name: str | None) -> ModelFormat:
         """For work that needs the tokenizer alone. That of workers which take text is loaded on first use."""
+        if added := self._formats.added.format_named(name):
+            return added
         if self._formats.flagged and not self.names():
             return self._formats.flagged
-        pools = await self.pools(self.resolve(name))
+        model = self.resolve(name)
+        if added := self._formats.added.format_named(model):
+            return added
+        pools = await self.pools(model)
         if format := next((pool.format for pool in pools if pool.format), self._formats.flagged):
             return format
         return await self._formats.on_demand(next(iter(pools[0].members)))

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -14,6 +16,7 @@ from herder.fleet.registry import Fleet
 from herder.fleet.worker import Worker
 from herder.formats.base import ModelFormat
 from herder.formats.load import load_bundle, load_format
+from herder.pipeline.added_tokenizers import AddedTokenizers, ListedTokenizer, TokenizerSpec
 from herder.settings.gateway import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -27,12 +30,13 @@ Origin = tuple[str, str | None]
 
 
 class FormatLoader:
-    """A flag's tokenizer serves every worker. Without one, a worker's bundle comes before a local copy."""
+    """By rank: a tokenizer added under the model's name, a flag's, the worker's bundle, a local copy."""
 
     def __init__(self, settings: ModelSettings, fleet: Fleet) -> None:
         self._settings = settings
         self._fleet = fleet
         self.flagged: ModelFormat | None = None
+        self.added = AddedTokenizers(self._load_added, fleet.changed)
         self._users: dict[Origin, dict[Worker, None]] = {}
         self._loaded: dict[Origin, ModelFormat] = {}
         self._loading: dict[Origin, asyncio.Task[None]] = {}
@@ -45,6 +49,7 @@ class FormatLoader:
             self.flagged = await asyncio.to_thread(load_format, location, self._settings)
 
     async def close(self) -> None:
+        await self.added.close()
         for task in self._loading.values():
             task.cancel()
         await asyncio.gather(*self._loading.values(), return_exceptions=True)
@@ -55,7 +60,28 @@ class FormatLoader:
         return any(origin not in self._loaded and origin not in self._failed for origin in self._loading)
 
     def format_of(self, worker: Worker) -> ModelFormat | None:
-        return self.flagged or self._loaded.get(_origin(worker))
+        return self._added_for(worker) or self.flagged or self._loaded.get(_origin(worker))
+
+    def listed(self) -> list[ListedTokenizer]:
+        """One for each name. Those that nobody added have ids that all replicas agree on."""
+        found = {name: (source or "", format) for (name, source), format in self._loaded.items()}
+        if self.flagged and (location := self._settings.tokenizer_path or self._settings.model_path):
+            found[location] = location, self.flagged
+        listed = {}
+        for name, (source, format) in found.items():
+            id = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
+            listed[name] = ListedTokenizer(TokenizerSpec(id=id, name=name, source=source), format)
+        return list((listed | self.added.by_name).values())
+
+    def _added_for(self, worker: Worker) -> ModelFormat | None:
+        member = self._fleet.members.get(worker.id) if self.added.by_name else None
+        return self.added.format_named(member.model) if member else None
+
+    async def _load_added(self, spec: TokenizerSpec) -> ModelFormat:
+        template = spec.chat_template_path or self._settings.chat_template
+        return await self._load(
+            lambda settings: load_format(spec.source, replace(settings, chat_template=template))
+        )
 
     async def on_demand(self, worker: Worker) -> ModelFormat:
         origin = _origin(worker)
@@ -66,7 +92,7 @@ class FormatLoader:
                         raise SetupError("Name it with --tokenizer-path")
                     self._loaded[origin] = await self._fetch(worker)
                 except SetupError as error:
-                    log.warning("No tokenizer for worker %s. %s", worker.url, error)
+                    log.warning("No tokenizer for worker %s. %s", worker.name, error)
                     message = (
                         "The gateway has no tokenizer for this model; its operator can give --tokenizer-path"
                     )
@@ -94,7 +120,7 @@ class FormatLoader:
         if not worker.info.capabilities.takes_tokens or self.flagged:
             return
         if self._settings.disable_tokenizer_autoload:
-            log.warning("Worker %s needs a tokenizer: name it with --tokenizer-path", worker.url)
+            log.warning("Worker %s needs a tokenizer: name it with --tokenizer-path", worker.name)
             return
         origin = _origin(worker)
         self._users.setdefault(origin, {})[worker] = None
@@ -127,7 +153,8 @@ class FormatLoader:
                 self._fleet.changed()
             except Exception as error:
                 unexpected = not isinstance(error, SetupError)
-                log.error("No tokenizer for worker %s. %s", worker.url, error, exc_info=unexpected)
+                if not self._added_for(worker):
+                    log.error("No tokenizer for worker %s. %s", worker.name, error, exc_info=unexpected)
                 self._failed.add(origin)
                 self._fleet.changed()
                 await asyncio.sleep(pause)

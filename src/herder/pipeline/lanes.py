@@ -22,7 +22,7 @@ from herder.pipeline.metrics import RequestMetrics
 from herder.pipeline.offload import Offload, prompt_bytes
 from herder.pipeline.planner import Planner
 from herder.pipeline.recording import Recording
-from herder.pipeline.relay import Original, Relay
+from herder.pipeline.relay import Original, Relay, unserved
 from herder.pipeline.run import Run
 from herder.pipeline.search import Search
 from herder.pipeline.translate import RelayOrTranslation, Translation
@@ -99,6 +99,14 @@ class Lanes:
         on_text = partial(Relay, original=original)
         return vectors, await self._on_any_pool(request, call, on_tokens, on_text, generates=False)
 
+    async def relay(self, request: Request, call: Call, path: str, work: Callable[[Run], Work]) -> None:
+        """For a route that the gateway cannot answer from tokens."""
+
+        async def on_tokens(run: Run, format: ModelFormat) -> None:
+            raise Unsupported(f"{unserved(run, path).message}, which needs an HTTP worker")
+
+        await self._on_any_pool(request, call, on_tokens, work, generates=False)
+
     async def _on_any_pool(
         self,
         request: Request,
@@ -139,7 +147,10 @@ class Lanes:
     async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:
         request = run.request
         refuse_relay_only(request)
-        rendered = await self.media.render(request, format, run.pool) if format.media_files else None
+        rendered = None
+        if format.media_files:
+            with run.call.span.child("media"):
+                rendered = await self.media.render(request, format, run.pool)
 
         def prepare() -> list[tuple[Prompt, Query]]:
             prepared = []
@@ -153,7 +164,8 @@ class Lanes:
             return prepared
 
         size = prompt_bytes(request) // (HASHING_ADVANTAGE if rendered else 1)
-        prepared = await self._offload.run(size, prepare)
+        with run.call.span.child("prompt"):
+            prepared = await self._offload.run(size, prepare)
         if repaired := sum(prompt.repaired_calls for prompt, _ in prepared):
             self._metrics.repairs.add((run.pool.model,), repaired)
         return prepared

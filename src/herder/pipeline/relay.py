@@ -1,5 +1,6 @@
 """The relay lane: the client's own body goes to an HTTP worker, and the reply's bytes come back."""
 
+import asyncio
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -7,16 +8,19 @@ from typing import cast
 
 import msgspec
 
-from herder.api.base import Dialect, Exchange, StreamWatch
+from herder.api.base import Relayable, StreamWatch
+from herder.api.multipart import Form
 from herder.api.patch import patch_body
 from herder.api.sse import EventSplitter
 from herder.api.upstream.parameters import for_tokens_only
+from herder.core.call import Call
 from herder.core.capabilities import EngineInfo
-from herder.core.errors import HerderError, Unsupported, WorkerError
+from herder.core.errors import Fault, HerderError, Unsupported, WorkerError
 from herder.core.events import Output, Usage
-from herder.engines.base import Posts
+from herder.engines.base import Posts, PostsForms
 from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
+from herder.net.http1 import ReplySink
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -34,7 +38,7 @@ def is_stream(status: int, headers: Mapping[bytes, bytes]) -> bool:
 class Original:
     """A request as the client sent it, for a worker that speaks the same dialect."""
 
-    def __init__(self, dialect: Dialect[Exchange], body: bytes, model: str | None, output: Output) -> None:
+    def __init__(self, dialect: Relayable, body: bytes, model: str | None, output: Output) -> None:
         self.dialect = dialect
         self.body = body.removeprefix(BOM_UTF8)
         self.model = model
@@ -43,6 +47,40 @@ class Original:
         self.answered = False
         """The worker's own reply went to the client, whole or in part."""
         self.watch: StreamWatch | None = None
+
+    async def post(self, engine: object, model: str | None, sink: ReplySink, call: Call) -> None:
+        body = self.body if model == self.model else patch_body(self.body, {"model": model})
+        await cast(Posts, engine).post(self.dialect.path, body, sink, call)
+
+
+class OriginalForm(Original):
+    def __init__(self, dialect: Relayable, form: Form, model: str | None, output: Output) -> None:
+        super().__init__(dialect, form.body, model, output)
+        self._form = form
+
+    async def post(self, engine: object, model: str | None, sink: ReplySink, call: Call) -> None:
+        form, body = self._form, self._form.body
+        if model and model != self.model:
+            body = await asyncio.to_thread(form.with_text, "model", model)
+        await cast(PostsForms, engine).post_form(self.dialect.path, body, form.content_type, sink, call)
+
+
+def unserved(run: Run, path: str) -> Unsupported:
+    return Unsupported(f"The workers of the model {run.pool.model!r} do not serve {path}")
+
+
+def route_objection(run: Run, info: EngineInfo, dialect: str, path: str) -> HerderError | None:
+    return None if dialect in info.capabilities.dialects else unserved(run, path)
+
+
+def is_unknown_path(error: WorkerError) -> bool:
+    return error.status in (404, 405) and error.fault is Fault.CLIENT
+
+
+def lacks_route(run: Run, path: str) -> WorkerError:
+    """Another worker is tried, and this one is not blamed."""
+    error = unserved(run, path)
+    return WorkerError(error.message, Fault.STALE, status=error.status, code=error.code)
 
 
 class Relay:
@@ -57,22 +95,20 @@ class Relay:
         dialect = self._original.dialect
         if own := for_tokens_only(self._run.request):
             return Unsupported(f"The workers of this model cannot honour {own[0]}", param=own[0])
-        if dialect.name in info.capabilities.dialects:
-            return None
-        return Unsupported(f"The workers of the model {self._run.pool.model!r} do not serve {dialect.path}")
+        return route_objection(self._run, info, dialect.name, dialect.path)
 
     def recover(self) -> bool:
         return not self._original.answered
 
     async def attempt(self, engine: object, lease: Lease) -> None:
         run, original = self._run, self._original
-        name = run.name_on(lease.worker)
-        body = original.body if name == original.model else patch_body(original.body, {"model": name})
         reply = _Reply(run, original, lease)
         try:
-            await cast(Posts, engine).post(original.dialect.path, body, reply, run.call)
+            await original.post(engine, run.name_on(lease.worker), reply, run.call)
             reply.end()
-        except WorkerError:
+        except WorkerError as error:
+            if original.dialect.depends_on_model and is_unknown_path(error):
+                raise lacks_route(run, original.dialect.path) from None
             if not reply.finished:
                 raise
         finally:

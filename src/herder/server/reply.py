@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import math
+import struct
 import time
 from collections.abc import Callable
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, WSCloseCode, WSMsgType, web
 
 from herder.core.call import Call
 from herder.core.errors import HerderError
@@ -19,11 +20,21 @@ STATUS_LINES = {
     status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n".encode() for status in HTTPStatus
 }
 STREAM_HEADERS = b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n"
+CLOSE_SECS = 0.5
+MAX_CLOSE_REASON_BYTES = 123
 
 
 @lru_cache(maxsize=1)
 def _date_line(second: int) -> bytes:
     return f"date: {formatdate(second, usegmt=True)}\r\n".encode()
+
+
+def _frame_head(kind: WSMsgType, size: int) -> bytes:
+    """Of a whole message from a server (RFC 6455, 5.2). aiohttp can send one only with an `await`."""
+    if size < 126:
+        return struct.pack("!BB", 0x80 | kind, size)
+    layout, mark = ("!BBH", 126) if size < 2**16 else ("!BBQ", 127)
+    return struct.pack(layout, 0x80 | kind, mark, size)
 
 
 class Written(web.StreamResponse):
@@ -57,6 +68,8 @@ class Reply:
         self._silent = True
         self._heartbeat: asyncio.TimerHandle | None = None
         self._relief: asyncio.Task[None] | None = None
+        self._socket: web.WebSocketResponse[bool] | None = None
+        self._farewell: tuple[int, str] = WSCloseCode.INTERNAL_ERROR, ""
         self.keep_alive = http.keep_alive and self._chunked
         self.streaming = False
         self.status = 0
@@ -93,6 +106,23 @@ class Reply:
             self.add_header("retry-after", str(math.ceil(error.retry_after)))
         self.send(body, error.status)
 
+    def upgraded(self, socket: "web.WebSocketResponse[bool]") -> None:
+        self._socket, self.status = socket, 101
+
+    def send_message(self, message: bytes, binary: bool = False) -> None:
+        if self._socket is not None and not self._socket.closed:
+            self._silent = False
+            self._put(_frame_head(WSMsgType.BINARY if binary else WSMsgType.TEXT, len(message)) + message)
+
+    def close_with(self, code: int, reason: str = "") -> None:
+        """Says how `finish` is to close the WebSocket. Without this, it reports a failure."""
+        self._farewell = code, reason
+
+    async def flushed(self) -> None:
+        """Returns once the client keeps up with what was written, or has been dropped."""
+        if self._relief:
+            await asyncio.wait([self._relief])
+
     def keep_open(self, interval: float, heartbeat: Callable[[], None]) -> None:
         """Calls `heartbeat` so that no silence is longer than `interval`. A write only clears a flag."""
         loop = asyncio.get_running_loop()
@@ -112,6 +142,8 @@ class Reply:
 
     async def finish(self) -> web.StreamResponse:
         self._stop_heartbeat()
+        if self._socket is not None:
+            return await self._close_socket(self._socket)
         if self.streaming and self._chunked:
             self._put(b"0\r\n\r\n")
         self._flush()
@@ -125,6 +157,14 @@ class Reply:
         if self._relief:
             self._relief.cancel()
             self._transport.abort()
+
+    async def _close_socket(self, socket: "web.WebSocketResponse[bool]") -> web.StreamResponse:
+        await self.flushed()
+        code, reason = self._farewell
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_SECS):
+                await socket.close(code=code, message=reason.encode()[:MAX_CLOSE_REASON_BYTES])
+        return socket
 
     def _stop_heartbeat(self) -> None:
         if self._heartbeat:

@@ -42,6 +42,8 @@ class Order(Struct, kw_only=True):
     background: bool
     truncate: bool
     pack_reasoning: bool
+    generate: bool = True
+    """If not, the response has no output, and is only there to be continued."""
     listed: frozenset[str] = frozenset()
     """The MCP servers whose tools an earlier item lists."""
     echo: Json
@@ -49,7 +51,10 @@ class Order(Struct, kw_only=True):
 
 
 def parse_order(body: bytes) -> Order:
-    fields = Fields.of_body(body)
+    return read_body(Fields.of_body(body))
+
+
+def read_body(fields: Fields) -> Order:
     previous = (fields.optional("previous_response_id", str) or "").strip() or None
     conversation = _read_conversation(fields)
     if previous and conversation:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, quoted, wrong_type
+from herder.api.responses import compaction
 from herder.api.responses.content import read_content, text_part
 from herder.api.responses.search_items import SEARCH_KINDS
 from herder.api.responses.served_items import SERVED_KINDS
-from herder.api.responses.shapes import Json, new_id, unpack_reasoning, unsupported
+from herder.api.responses.shapes import Json, new_id, unpack_text, unsupported
 
 MAX_ITEMS = 65_536
 MAX_ID_LENGTH = 256
@@ -79,7 +80,7 @@ def _read_message(fields: Fields) -> Json:
 
 def _read_reasoning(fields: Fields) -> Json:
     summary, content = _read_texts(fields, "summary"), _read_texts(fields, "content")
-    if packed := unpack_reasoning(fields.optional("encrypted_content", str) or ""):
+    if packed := unpack_text(fields.optional("encrypted_content", str) or ""):
         content = [packed]
     return {
         "summary": [{"type": "summary_text", "text": text} for text in summary],
@@ -134,6 +135,7 @@ KINDS: Mapping[str, tuple[str, Callable[[Fields], Json]]] = {
     "function_call_output": ("fco", _read_output),
     "custom_tool_call": ("ctc", _read_custom_call),
     "custom_tool_call_output": ("ctco", _read_output),
+    compaction.KIND: (compaction.ID_PREFIX, compaction.read_compaction),
     **SEARCH_KINDS,
     **SERVED_KINDS,
 }

@@ -7,7 +7,7 @@ from herder.api.logprobs import token_logprobs
 from herder.api.responses.content import text_part
 from herder.api.responses.custom_input import CustomInput
 from herder.api.responses.events import EventStream
-from herder.api.responses.shapes import Json, new_id, pack_reasoning
+from herder.api.responses.shapes import Json, new_id, pack_text
 from herder.api.responses.tools import Target
 from herder.core.arguments import arguments_of
 from herder.core.events import TokenLogprob
@@ -105,7 +105,7 @@ class ReasoningItem(OutputItem):
             "content": [{"type": "reasoning_text", "text": self.text}],
         }
         if self._packed:
-            fields["encrypted_content"] = pack_reasoning(self.text)
+            fields["encrypted_content"] = pack_text(self.text)
         return fields
 
     def _summary(self) -> Json:

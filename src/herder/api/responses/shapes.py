@@ -34,12 +34,12 @@ def read_metadata(fields: Fields) -> Json:
     return metadata
 
 
-def pack_reasoning(text: str) -> str:
-    """Encoded, not encrypted: the item shows the same text, and any gateway must read it with no key."""
+def pack_text(text: str) -> str:
+    """Encoded, not encrypted: the text is the client's own, and any gateway must read it with no key."""
     return _PACKED + base64.b64encode(text.encode()).decode()
 
 
-def unpack_reasoning(packed: str) -> str | None:
+def unpack_text(packed: str) -> str | None:
     """None for what another service made."""
     if not packed.startswith(_PACKED):
         return None

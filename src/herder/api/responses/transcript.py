@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
+from herder.api.responses import compaction
 from herder.api.responses.content import as_parts
 from herder.api.responses.served_items import SERVED_KINDS, ServedHistory
 from herder.api.responses.shapes import Json
@@ -20,6 +21,21 @@ class Transcript:
         self.answered = {item["call_id"] for item in items if item["type"].endswith("_output")}
         self.served = ServedHistory(items)
         self._names: dict[str, str] = {}
+        self._recap: Message | None = None
+
+    def tell(self, role: str, parts: list[Part]) -> None:
+        if role == "user" and self.messages and self.messages[-1] is self._recap:
+            self.messages[-1].parts += (Text("\n\n"), *parts)
+        else:
+            self.messages.append(Message(role, parts))
+
+    def recap(self, summary: str) -> None:
+        """It joins the user's messages around it, since some templates demand that roles alternate."""
+        parts: list[Part] = [Text(summary)]
+        while self.messages and self.messages[-1].role == "user":
+            parts[:0] = (*self.messages.pop().parts, Text("\n\n"))
+        self._recap = Message("user", parts)
+        self.messages.append(self._recap)
 
     def say(self, *parts: Part) -> None:
         if self.messages and self.messages[-1].role == "assistant":
@@ -47,7 +63,7 @@ def as_messages(instructions: str | None, items: Sequence[Json]) -> list[Message
 def _message(transcript: Transcript, item: Json) -> None:
     parts = as_parts(item["content"])
     if item["role"] != "assistant":
-        transcript.messages.append(Message(item["role"], parts))
+        transcript.tell(item["role"], parts)
     elif said := [part for part in parts if part != Text("")]:  # Templates refuse an empty answer.
         transcript.say(*said)
 
@@ -96,6 +112,7 @@ REPLAYS: Mapping[str, Callable[[Transcript, Json], None]] = {
     "custom_tool_call_output": _output,
     "tool_search_call": _search,
     "tool_search_output": _found,
+    compaction.KIND: lambda transcript, item: transcript.recap(compaction.summary_in(item)),
     "additional_tools": lambda transcript, item: None,
     **dict.fromkeys(SERVED_KINDS, _served),
 }

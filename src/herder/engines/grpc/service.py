@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.message import Message
 from smg_grpc_proto.generated import common_pb2
 
@@ -128,6 +128,24 @@ class GrpcEngine(ABC):
         reply = await self._ask("FlushCache", common_pb2.FlushCacheResponse)
         if not reply.success:
             raise WorkerError(reply.message or "The worker is too busy to flush its cache", Fault.BUSY)
+
+    async def start_profile(self, options: Mapping[str, object]) -> None:
+        if unknown := options.keys() - common_pb2.StartProfileRequest.DESCRIPTOR.fields_by_name.keys():
+            raise WorkerError(f"A gRPC worker's profiler has no option {min(unknown)[:64]!r}", Fault.CLIENT)
+        await self._profile("StartProfile", ParseDict(dict(options), common_pb2.StartProfileRequest()))
+
+    async def stop_profile(self) -> None:
+        await self._profile("StopProfile", common_pb2.StopProfileRequest())
+
+    async def _profile(self, method: str, request: Message) -> None:
+        try:
+            reply = await self._ask(method, common_pb2.ProfileResponse, request)
+        except WorkerError as error:
+            if error.status == UNIMPLEMENTED:
+                error.message = "The worker has no profiler"
+            raise
+        if not reply.success:
+            raise WorkerError(reply.message or "The worker's profiler refused")
 
     async def tokenizer_bundle(self) -> bytes:
         bundle = bytearray()

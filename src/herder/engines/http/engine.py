@@ -1,6 +1,7 @@
 """An HTTP worker."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 import msgspec
@@ -11,11 +12,12 @@ from herder.core.capabilities import EngineInfo, Load
 from herder.core.errors import Fault, WorkerError
 from herder.core.handoff import KvLeg
 from herder.core.job import Job, JobEnd, TokenSink
-from herder.engines.base import Target, with_key
+from herder.engines.base import Target, WorkerSocket, with_key
 from herder.engines.failures import WorkerErrors, http_refusal
 from herder.engines.http import reports
 from herder.engines.http.flavours import FLAVOURS, Flavour, Json
 from herder.engines.http.jobs import JobReply, Stopped
+from herder.engines.http.sockets import open_socket
 from herder.engines.urls import ConnectionMode
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
@@ -43,7 +45,17 @@ class OpenAiHttp:
 
     async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
         pinned, headers = self._pin
+        path = self._flavour.own_paths.get(path, path) if self._flavour else path
         await self._post(path, patch_body(body, pinned) if pinned else body, headers, sink, call)
+
+    async def post_form(self, path: str, body: bytes, content_type: str, sink: ReplySink, call: Call) -> None:
+        await self._post(path, body, {**self._pin[1], "content-type": content_type}, sink, call)
+
+    def socket(
+        self, target: str, protocols: Sequence[str], call: Call
+    ) -> AbstractAsyncContextManager[WorkerSocket]:
+        headers = with_key({**call.forwarded, **self._pin[1]}, self.api_key)
+        return open_socket(self._client, self._prefix + target, headers, protocols)
 
     async def post_leg(
         self, path: str, fields: Mapping[str, object], leg: KvLeg | None, sink: ReplySink, call: Call
@@ -115,6 +127,19 @@ class OpenAiHttp:
         if await self._fetch("POST", "/flush_cache", "/reset_prefix_cache") is None:
             raise WorkerError("The worker has no route that flushes its cache", status=501)
 
+    async def start_profile(self, options: Mapping[str, object]) -> None:
+        await self._profile("/start_profile", msgspec.json.encode(options) if options else b"")
+
+    async def stop_profile(self) -> None:
+        await self._profile("/stop_profile")
+
+    async def _profile(self, path: str, body: bytes = b"") -> None:
+        if await self._fetch("POST", path, body=body) is None:
+            raise WorkerError(f"The worker has no {path}; its profiler may need a flag", status=501)
+
+    async def metrics(self) -> bytes:
+        return await self._fetch("GET", "/metrics") or b""
+
     async def model_info(self) -> bytes:
         return await self._optional("/model_info", "/get_model_info") or b"{}"
 
@@ -124,12 +149,13 @@ class OpenAiHttp:
     def disconnect(self) -> None:
         self._client.disconnect()
 
-    async def _fetch(self, method: str, *paths: str) -> bytes | None:
+    async def _fetch(self, method: str, *paths: str, body: bytes = b"") -> bytes | None:
         """The reply of the first of these routes that the worker has."""
+        headers = with_key({"content-type": "application/json"} if body else {}, self.api_key)
         for path in paths:
             reply = WholeReply()
             with WorkerErrors():
-                await self._client.request(method, self._prefix + path, reply, with_key({}, self.api_key))
+                await self._client.request(method, self._prefix + path, reply, headers, body)
             if reply.status < 300:
                 return bytes(reply.content)
             if reply.status not in ABSENT:

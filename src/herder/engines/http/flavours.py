@@ -1,7 +1,7 @@
 """What differs between the engines behind one HTTP API: ranks, handoffs, and the route that takes ids."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -29,6 +29,8 @@ class Step(Struct, kw_only=True):
 
 class Flavour(ABC):
     job_path: str
+    own_paths: Mapping[str, str] = MappingProxyType({})
+    """Where it has a route elsewhere than the gateway does."""
 
     @abstractmethod
     def pin(self, rank: int) -> tuple[Json, dict[str, str]]:
@@ -47,6 +49,7 @@ class Flavour(ABC):
 
 class Vllm(Flavour):
     job_path = "/v1/completions"
+    own_paths = MappingProxyType({"/v1/classify": "/classify"})
 
     def pin(self, rank: int) -> tuple[Json, dict[str, str]]:
         return {}, {"x-data-parallel-rank": str(rank)}

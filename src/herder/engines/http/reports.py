@@ -17,15 +17,16 @@ from herder.engines.server_args import ServerArgs, sglang_capacity
 T = TypeVar("T")
 
 RUNTIME_OF_OWNER = {"sglang": "sglang", "nvidia": "sglang", "vllm": "vllm"}
-OPENAI_DIALECTS = frozenset({"chat", "completions", "embeddings"})
-ANY_ENGINE = Capabilities(dialects=OPENAI_DIALECTS | {"generate"}, embeds=True)
+OPENAI_DIALECTS = frozenset({"chat", "completions", "embeddings", "rerank", "transcriptions", "realtime"})
+ENGINE_DIALECTS = OPENAI_DIALECTS | {"classify"}
+ANY_ENGINE = Capabilities(dialects=ENGINE_DIALECTS | {"generate"}, embeds=True)
 KNOWN_ENGINE = replace(
     ANY_ENGINE, takes_jobs=True, constraints=CONSTRAINTS, prompt_logprobs=True, pins_ranks=True
 )
 CAPABILITIES = {
     "vllm": replace(
         KNOWN_ENGINE,
-        dialects=OPENAI_DIALECTS,
+        dialects=ENGINE_DIALECTS,
         counts_tokens=True,
         returns_token_ids=True,
         handoff=VLLM_HANDOFF,

@@ -12,12 +12,12 @@ from herder.api.responses.writer import ResponseWriter
 from herder.core.call import Call
 from herder.core.errors import HerderError, internal_error
 from herder.core.events import Output, Usage
+from herder.pipeline.admission import NO_PLACE
+from herder.pipeline.offload import prompt_bytes
 from herder.server.responses.history import History, stored_items
 from herder.server.responses.journal import Journal
 from herder.server.responses.prompt import truncated
 from herder.server.services import Services
-
-_NO_PLACE = ("queue_full", "queue_timeout")
 
 
 class Generation:
@@ -65,20 +65,24 @@ class Generation:
         await self._end(response)
 
     async def _generate_when_admitted(self) -> Usage:
+        request = self._order.request
+        size = prompt_bytes(request, urls=False) if self._order.generate else 0
         while True:
             try:
-                async with self._services.gate.admit(self.call):
+                async with self._services.gate.admit(self.call, request.model or "", size):
                     if self._order.background:
                         self.writer.leave_queue()
                     return await self._generate()
             except HerderError as error:
-                waits = self.writer.status == "queued" and error.code in _NO_PLACE
+                waits = self.writer.status == "queued" and error.code in NO_PLACE
                 if not waits or time.monotonic() >= self.call.deadline:
                     raise
                 await asyncio.sleep(error.retry_after or 1)
 
     async def _generate(self) -> Usage:
         order, writer = self._order, self.writer
+        if not order.generate:
+            return Usage()
         fit = partial(truncated, self._services) if order.truncate else None
         served = ServedWriter(writer, order.listed)
         return await self._services.tools.generate(order.request, self.call, writer, served, fit)

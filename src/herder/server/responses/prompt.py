@@ -10,6 +10,7 @@ from herder.api.responses.served_items import ServedHistory
 from herder.api.responses.shapes import Json
 from herder.api.responses.transcript import as_messages
 from herder.api.responses.truncation import expendable, without
+from herder.core.call import Call
 from herder.core.errors import HerderError
 from herder.core.request import Request
 from herder.pipeline.jobs import context_length
@@ -25,16 +26,26 @@ ANSWER_SHARE = 8
 
 
 async def read_order(services: Services, visit: Visit) -> Order:
+    order = await parse_body(services, visit)
+    await add_history(services, visit.call, order, len(await visit.body()))
+    return order
+
+
+async def parse_body(services: Services, visit: Visit) -> Order:
     body = await visit.body()
-    order = await services.offload.run(len(body) // PARSING_ADVANTAGE, partial(parse_order, body))
+    return await services.offload.run(len(body) // PARSING_ADVANTAGE, partial(parse_order, body))
+
+
+async def add_history(services: Services, call: Call, order: Order, body_bytes: int) -> list[Json]:
+    """Gives the order's request its model and its messages, and returns the items behind those."""
     request = order.request
     request.model = services.catalog.resolve(request.model)
-    items = await History(services, visit.call).before(order) + order.items
-    size = len(body) // PARSING_ADVANTAGE + MESSAGE_BYTES * len(items)
+    items = await History(services, call).before(order) + order.items
+    size = body_bytes // PARSING_ADVANTAGE + MESSAGE_BYTES * len(items)
     await services.offload.run(size, partial(_replay, order, items))
-    if not request.messages:
+    if order.generate and not request.messages:
         raise invalid("input", "there is nothing for the model to answer", "empty_array")
-    return order
+    return items
 
 
 def _replay(order: Order, items: list[Json]) -> None:

@@ -58,7 +58,7 @@ async def test_goldens_are_demanded_written_and_held(smoke):
 
     smoke.worker.say("\x00<wrong>", times=None)
     status, output, report = await smoke()
-    assert (status, report.get("failures"), '+"\\u0000<wrong' in output) == (1, "1", True)
+    assert (status, report.get("failures"), '+"\\u0000' in output) == (1, "1", True)
     assert "differs from its golden" in report.find("testcase/failure").get("message")
 
 

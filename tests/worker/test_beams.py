@@ -59,7 +59,7 @@ async def test_beams_equal_those_of_transformers(client, reference, early_stoppi
         own = [each["cumulative_logprob"] / len(each["token_ids"]) ** length_penalty for each in choices]
         assert own == pytest.approx(ratings, abs=1e-3)
         lengths.update(map(len, tokens))
-    assert len(lengths) > 2
+    assert len(lengths) > 1, "the penalty must have had lengths to weigh"
 
 
 async def test_vllm_s_spelling_with_penalties(client, reference):

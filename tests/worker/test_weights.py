@@ -65,6 +65,11 @@ def shard(folder, file_of):
     (folder / "model.safetensors").unlink()
 
 
+def best_rounding(row):
+    scales = [row.abs().max() / 448 * 2 ** (step / 4) for step in range(4)]
+    return min(((row / scale).to(fp8.FP8).float() * scale for scale in scales), key=row.dist)
+
+
 def test_every_fp8_value_widens_exactly():
     values = torch.arange(256, dtype=torch.uint8).view(fp8.FP8)
     finite = values[~values.float().isnan()][None]
@@ -76,8 +81,7 @@ async def test_conversion_equals_rounding_each_channel_in_either_layout(mixture,
     rounded = shutil.copytree(mixture, tmp_path / "rounded")
     with editing_weights(rounded) as weights:
         for name in filter(is_projection, weights):
-            scale = weights[name].abs().amax(1, keepdim=True) / 448
-            weights[name] = (weights[name] / scale).to(fp8.FP8).float() * scale
+            weights[name] = torch.stack([best_rounding(row) for row in weights[name]])
     expected = Reference(rounded).logprobs(PROMPT)[range(len(PROMPT) - 1), PROMPT[1:]].tolist()
     stack_experts(folder)
 

@@ -28,4 +28,7 @@ def test_every_parameter_that_needs_an_http_worker_is_listed():
 
 def test_every_limit_is_stated():
     stated = set(re.findall(r"\d[\d,]*\d", section("Limits")))
-    assert {f"{most:,}" for name, most in vars(limits).items() if name.startswith("MAX_")} <= stated
+    counts = [
+        most for name, most in vars(limits).items() if name.startswith("MAX_") and isinstance(most, int)
+    ]
+    assert {f"{most:,}" for most in counts} <= stated

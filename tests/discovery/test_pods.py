@@ -5,7 +5,7 @@ import pytest
 from herder.fleet.discovery import watch
 from herder.sim.fabric import Fabric
 from tests.discovery.cluster import Namespace
-from tests.discovery.fleets import additions, until_answering, until_fleet, until_logged
+from tests.discovery.fleets import additions, until_answering, until_fleet
 from tests.server.rig import HELLO, events_of, eventually, streamed_text
 
 pytestmark = pytest.mark.slow
@@ -201,14 +201,16 @@ async def test_a_worker_that_was_named_by_a_flag_is_left_alone(rig, namespace, w
 
 
 async def test_the_ranks_of_a_pod_come_and_go_together(rig, namespace, watching, caplog):
-    namespace.pod("engine", await rig.worker(ranks=2))
+    worker = await rig.worker(ranks=2)
+    namespace.pod("engine", worker)
     client = await watching(dp_aware=True)
 
     await client.until_statuses("ready", "ready")
     assert [each["url"][-2:] for each in await client.workers()] == ["@0", "@1"]
     namespace.delete("engine")
-    await until_logged(caplog, "@1 is no longer discovered")
     await until_fleet(client)
+    assert caplog.text.count("is no longer discovered") == 2
+    assert f"127.0.0.1:{worker.port}" not in caplog.text
 
 
 async def test_a_long_list_is_read_page_by_page(rig, namespace, watching, monkeypatch):

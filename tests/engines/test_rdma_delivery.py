@@ -68,13 +68,13 @@ async def test_more_tensors_than_slots_all_arrive(connect):
 
 async def test_a_slot_that_expired_is_not_believed(connect, monkeypatch):
     worker, adapter = await connect(rdma_landing_wait_s=0, rdma_read_timeout_s=0.01, rdma_slot_ttl_s=0.02)
-    receive = worker._front._service.media.receive
+    receive = worker._front._service.receiver.receive
 
     async def receive_late(request):
         await eventually(lambda: not adapter.slots)
         return await receive(request)
 
-    monkeypatch.setattr(worker._front._service.media, "receive", receive_late)
+    monkeypatch.setattr(worker._front._service.receiver, "receive", receive_late)
 
     await adapter.send(picture := item())
 
@@ -84,7 +84,7 @@ async def test_a_slot_that_expired_is_not_believed(connect, monkeypatch):
 
 async def test_no_slot_is_left_when_the_client_leaves(connect, monkeypatch):
     worker, adapter = await connect()
-    monkeypatch.setattr(worker._front._service.media, "receive", lambda _: asyncio.sleep(3600))
+    monkeypatch.setattr(worker._front._service.receiver, "receive", lambda _: asyncio.sleep(3600))
     sending = asyncio.create_task(adapter.send(item()))
     await eventually(lambda: worker.calls and adapter.slots == 1)
 

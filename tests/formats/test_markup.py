@@ -100,8 +100,10 @@ def test_nothing_that_a_template_prints_becomes_a_placeholder(tmp_path):
 
 def test_a_placeholder_pieced_together_from_parts_takes_no_item(tmp_path):
     format = model(tmp_path, VIDEOS_FIRST)
+    prompt, _ = filled(format, chat(Message("user", [Text("<ima"), Text("ge>"), IMAGE])))
+    assert [prompt.ids.count(token(format, each)) for each in TOKENS] == [0, 0, 1]
     with pytest.raises(InvalidRequest, match="one placeholder for each"):
-        filled(format, chat(Message("user", [Text("<ima"), Text("ge>"), IMAGE])))
+        filled(format, chat(Message("user", [Text("<ima"), IMAGE, Text("ge>")])))
 
 
 @pytest.mark.parametrize(("template", "kinds"), [(STRINGS, ["image"]), (VIDEOS_FIRST, ["image", "video"])])

@@ -102,7 +102,7 @@ def test_stop_strings_wait_for_min_tokens(model, min_tokens, text):
 
 
 def test_logprobs_carry_bytes_come_before_their_text_and_end_at_a_stop(model):
-    request, events = chat(decoding=Decoding(stop=("값",))), Recording()
+    request, events = chat(decoding=Decoding(stop=("값",)), sampling=Sampling(logprobs=1)), Recording()
     ids = model.tokenizer.encode("a값b")
     reader = model.reader(request, model.render(request)[0], 0, events)
     assert not reader.feed(ids, [Logprob(token, -1.0, ((EOS, -2.0),)) for token in ids])

@@ -204,7 +204,7 @@ async def test_mutual_tls(server):
     context = ssl.create_default_context()
     context.set_alpn_protocols(["h2"])
     authority.configure_trust(context)
-    channel = server.channel = GrpcChannel(Endpoint("127.0.0.1", server.port, context))
+    channel = server.channel = GrpcChannel(Endpoint("127.0.0.1", server.port, lambda: context))
 
     with pytest.raises(NetworkError):
         await channel.unary("/t/Echo", b"a", {})

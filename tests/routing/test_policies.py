@@ -20,7 +20,7 @@ def crowd(rig, worker, count):
 
 
 @pytest.mark.parametrize("override", [False, True])
-@pytest.mark.parametrize("policy", get_args(PolicyName))
+@pytest.mark.parametrize("policy", [name for name in get_args(PolicyName) if name != "plugin"])
 def test_every_policy_copes_with_empty_prompts_and_a_changing_fleet(policy, override):
     rig = Rig(3, policy=policy, routing_key_override=override)
     leases = []

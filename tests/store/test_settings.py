@@ -94,7 +94,7 @@ def test_unusable_settings_are_one_line_without_the_password(flags, message):
 )
 def test_a_missing_driver_names_its_extra(monkeypatch, module, extra, flag):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(SetupError, match=rf'needs {module}.*pip install "\.\[{extra}\]"$'):
+    with pytest.raises(SetupError, match=rf'{module} is not installed.*pip install "\.\[{extra}\]"$'):
         store_for(parse(f"--history-backend {extra} {flag} {extra}://127.0.0.1"))
 
 

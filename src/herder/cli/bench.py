@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import herder
-from herder.cli.extras import require_extra
 from herder.cli.process import raise_open_files_limit, settle_garbage_collector
 from herder.cli.terminal import one_line
 from herder.core.errors import SetupError
+from herder.core.extras import require_extra
 from herder.settings import bench
 from herder.settings.bench import BenchSettings
 from herder.settings.parse import parse_settings

@@ -1,25 +1,20 @@
 """The built-in engine's workers, as `herder serve` starts them."""
 
-import asyncio
-import json
 import os
-import sys
-from asyncio.subprocess import Process
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from herder.cli.extras import require_extra
+from herder.cli.child import command_of, greeting, until_reported
 from herder.cli.replicas import loopback_variables, replica_environ
 from herder.cli.supervisor import Program
-from herder.core.errors import SetupError
+from herder.core.extras import require_extra
 from herder.engines.launchers.base import Seat
 from herder.settings.commands import ServeSettings, WorkerCommandSettings
 from herder.settings.gateway import LogSettings
 from herder.settings.worker import EngineSettings
 
-# -P: a file in the user's working folder must not shadow a module.
-WORKER_COMMAND = (sys.executable, "-P", "-m", "herder.cli.supervised")
+WORKER_COMMAND = command_of("herder.cli.supervised")
 
 
 def builtin_programs(settings: ServeSettings, seats: Sequence[Seat]) -> list[Program]:
@@ -29,7 +24,7 @@ def builtin_programs(settings: ServeSettings, seats: Sequence[Seat]) -> list[Pro
             command=WORKER_COMMAND,
             environ=loopback_variables(settings)
             | replica_environ(os.environ, index, len(seats), settings.device, _ranks(settings)),
-            greeting=json.dumps(asdict(worker_settings(settings, seat))).encode() + b"\n",
+            greeting=greeting(**asdict(worker_settings(settings, seat))),
             until_ready=until_reported,
         )
         for index, seat in enumerate(seats)
@@ -49,11 +44,3 @@ def worker_settings(settings: ServeSettings, seat: Seat) -> WorkerCommandSetting
 
 def values_of(settings: ServeSettings, part: type[Any]) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in fields(part)}
-
-
-async def until_reported(process: Process) -> None:
-    assert process.stdout is not None
-    if not (line := await process.stdout.readline()):
-        await asyncio.Future()  # The supervisor will say how it ended.
-    if error := json.loads(line).get("error"):
-        raise SetupError(error)

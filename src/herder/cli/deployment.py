@@ -79,7 +79,7 @@ async def deployed(settings: ServeSettings) -> AsyncIterator[Deployment]:
             Supervisor(_name(seat, settings, launcher), program, settings.worker_startup_timeout_secs)
             for seat, program in zip(seats, programs, strict=True)
         ]
-        tasks += [asyncio.create_task(_run_after_first(worker, workers[0])) for worker in workers]
+        tasks += [asyncio.create_task(worker.run(after=workers[0])) for worker in workers]
         yield Deployment(gateway, workers, tasks)
 
 
@@ -103,10 +103,3 @@ def _name(seat: Seat, settings: ServeSettings, launcher: Launcher | None) -> str
     kind = [*([launcher.title] if launcher else []), *([seat.role] if seat.role != "regular" else [])]
     place = seat.sockets.name if settings.connection_mode == "zmq" else f"on port {seat.port}"
     return " ".join(["the", *kind, "worker", place])
-
-
-async def _run_after_first(worker: Supervisor, first: Supervisor) -> None:
-    """One worker downloads the model, and a model that cannot load fails once."""
-    if worker is not first:
-        await first.started.wait()
-    await worker.run()

@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+from dataclasses import replace
+from functools import partial
 
 from herder.cli.logs import logging_to
 from herder.cli.process import run_until_signal, settle_garbage_collector
+from herder.cli.processes import process_count, supervise
 from herder.settings.gateway import GatewaySettings
 from herder.settings.parse import parse_settings
 from herder.settings.smg import SMG_FLAGS, SMG_SPELLINGS
@@ -29,8 +32,11 @@ def main(argv: list[str]) -> int:
         spellings=SMG_SPELLINGS,
         warn=warnings.append,
     )
+    count = process_count(settings)
     with logging_to(settings, warnings=warnings):
-        return run_until_signal(lambda stopping: _serve(settings, stopping))
+        if count > 1:
+            return run_until_signal(partial(supervise, settings, count))
+        return run_until_signal(partial(_serve, replace(settings, processes="1")))
 
 
 async def _serve(settings: GatewaySettings, stopping: asyncio.Event) -> None:

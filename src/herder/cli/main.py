@@ -8,9 +8,9 @@ import sys
 from types import MappingProxyType
 
 import herder
-from herder.cli.extras import missing_extra
 from herder.cli.terminal import one_line
 from herder.core.errors import SetupError
+from herder.core.extras import missing_extra
 from herder.settings.values import did_you_mean, quoted
 
 COMMANDS = MappingProxyType(

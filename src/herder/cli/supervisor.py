@@ -1,4 +1,4 @@
-"""Starts a worker process, restarts it when it dies, and ends it."""
+"""Starts a process, restarts it when it dies, and ends it."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,8 @@ class Program:
     greeting: bytes = b""
     """For its standard input, which stays open while the parent lives."""
     until_ready: Callable[[Process], Awaitable[None]]
+    descriptors: Sequence[int] = ()
+    stop_secs: float = STOP_SECS
 
 
 def tethered(command: Sequence[str]) -> list[str]:
@@ -45,13 +47,20 @@ class Supervisor:
         self._startup_timeout = startup_timeout
         self.started = asyncio.Event()
 
-    async def run(self) -> None:
-        """Runs until it is cancelled. Raises `SetupError` if the worker's first start fails."""
+    async def run(self, after: "Supervisor | None" = None) -> None:
+        """Runs until it is cancelled. Raises `SetupError` if the first start fails.
+
+        Of several alike, one starts before the rest, so that a download or a failure happens once.
+        """
+        if after and after is not self:
+            await after.started.wait()
         backoff = FIRST_BACKOFF_SECS
         while True:
             try:
                 program = self._program
-                async with running(program.command, program.environ, program.greeting) as process:
+                async with running(
+                    program.command, program.environ, program.greeting, program.descriptors, program.stop_secs
+                ) as process:
                     await self._until_ready(process)
                     if self.started.is_set():
                         log.info("%s is back", self._name)
@@ -86,12 +95,16 @@ class Supervisor:
 
 @contextlib.asynccontextmanager
 async def running(
-    command: Sequence[str], environ: Mapping[str, str], greeting: bytes = b""
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    greeting: bytes = b"",
+    descriptors: Sequence[int] = (),
+    stop_secs: float = STOP_SECS,
 ) -> AsyncIterator[Process]:
     try:
         # In its own session the process misses the terminal's Ctrl-C, and so outlives the drain.
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, env=dict(environ), start_new_session=True
+            *command, stdin=PIPE, stdout=PIPE, env=dict(environ), start_new_session=True, pass_fds=descriptors
         )
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot start a process: {error}") from None
@@ -100,14 +113,14 @@ async def running(
         process.stdin.write(greeting)
         yield process
     finally:
-        await _stop(process)
+        await _stop(process, stop_secs)
 
 
-async def _stop(process: Process) -> None:
+async def _stop(process: Process, stop_secs: float) -> None:
     try:
         with contextlib.suppress(ProcessLookupError, TimeoutError):
             process.terminate()
-            await asyncio.wait_for(process.wait(), STOP_SECS)
+            await asyncio.wait_for(process.wait(), stop_secs)
     finally:
         # The whole group, for whatever the worker started.
         with contextlib.suppress(ProcessLookupError, PermissionError):

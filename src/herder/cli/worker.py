@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from herder.cli.extras import require_extra
 from herder.cli.logs import logging_to
 from herder.cli.process import raise_open_files_limit
+from herder.core.extras import require_extra
 from herder.settings.commands import WorkerCommandSettings
 from herder.settings.parse import parse_settings
 from herder.settings.worker import WorkerSettings

@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec import Struct, field
 
 from herder.core.events import Usage
+from herder.core.spans import UNTRACED, Span
 
 TIMER_SLACK = 0.005
 """How early the event loop may fire a timer."""
@@ -53,6 +54,10 @@ class Call(Struct, kw_only=True):
     endpoint: str = ""
     """The dialect's name, for metrics."""
     tenant: str = ""
+    """Whose stored history it sees."""
+    account: str = ""
+    """Whom limits and usage count against, such as `auth:acme` or `ip:10.0.0.7`."""
+    span: Span = UNTRACED
     deadline: float = math.inf
     """On the clock of `time.monotonic`."""
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -68,6 +73,11 @@ class Call(Struct, kw_only=True):
     """The worker of the latest attempt."""
     ran_tools: bool = False
     """If so, sending the request again could repeat what they did."""
+
+    @property
+    def logged(self) -> dict[str, str]:
+        """The `extra` of a log record about it."""
+        return {"request_id": self.id}
 
     @property
     def overdue(self) -> bool:

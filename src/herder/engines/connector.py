@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import WorkerError
 from herder.core.metrics import Metrics
+from herder.core.reloader import Reloader
 from herder.engines.base import Engine, Target
 from herder.engines.grpc.detect import adapter_for
 from herder.engines.http.engine import OpenAiHttp
@@ -54,11 +55,11 @@ class Connector:
         self._holders[path] += 1
         return release
 
-    async def check_certificates(self) -> None:
-        """Raises `SetupError` now, rather than at the first secure worker."""
+    def follow_certificates(self, reloader: Reloader) -> None:
+        """Those that are named are checked at the start, rather than at the first secure worker."""
         settings = self._settings
-        if settings.ca_cert_paths or settings.client_cert_path or settings.client_key_path:
-            await self._tls_context("http/1.1")
+        paths = [*settings.ca_cert_paths, settings.client_cert_path, settings.client_key_path]
+        reloader.watch(paths, self._tls_contexts, self._tls.update)
 
     async def detect(self, target: Target) -> tuple[Engine, EngineInfo]:
         """Asks each adapter that fits the URL in turn. Raises the first one's error if none answers."""
@@ -98,19 +99,14 @@ class Connector:
         return engine, await engine.describe()
 
     async def _endpoint(self, url: WorkerUrl, protocol: str) -> Endpoint:
-        return Endpoint(url.host, url.port, await self._tls_context(protocol) if url.secure else None)
+        if url.secure and not self._tls:
+            self._tls.update(await asyncio.to_thread(self._tls_contexts))
+        return Endpoint(url.host, url.port, (lambda: self._tls[protocol]) if url.secure else None)
 
-    async def _tls_context(self, protocol: str) -> ssl.SSLContext:
-        if protocol not in self._tls:
-            settings = self._settings
-            self._tls[protocol] = await asyncio.to_thread(
-                client_context,
-                protocol,
-                settings.ca_cert_paths,
-                settings.client_cert_path,
-                settings.client_key_path,
-            )
-        return self._tls[protocol]
+    def _tls_contexts(self) -> dict[str, ssl.SSLContext]:
+        settings = self._settings
+        files = settings.ca_cert_paths, settings.client_cert_path, settings.client_key_path
+        return {protocol: client_context(protocol, *files) for protocol in ("http/1.1", "h2")}
 
 
 @contextmanager

@@ -80,12 +80,12 @@ class HealthCheck:
         due = self._described + interval
         await asyncio.sleep(min(RECHECK_SECS, interval))
         while not member.check_now.is_set() and not (self._enabled and time.monotonic() >= due):
-            outputs, was_busy = member.worker.outputs, member.worker.load
+            outputs, was_busy = member.worker.outputs, member.worker.own_load
             left = due - time.monotonic() if self._enabled else PROBE_SECS
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(left, self._settings.worker_stall_secs)):
                     await member.check_now.wait()
-            stalled = was_busy and member.worker.load and outputs == member.worker.outputs
+            stalled = was_busy and member.worker.own_load and outputs == member.worker.outputs
             if self._enabled and stalled:
                 return not member.check_now.is_set() and time.monotonic() < due
         return False

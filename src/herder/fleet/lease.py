@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, Self
 
 from herder.core.events import Usage
+from herder.core.spans import UNTRACED
 from herder.fleet.worker import Worker
 
 
@@ -18,18 +19,20 @@ class LeaseObserver(Protocol):
 class Lease:
     """Holds one unit of the worker's load until its scope is left, whatever happened."""
 
-    __slots__ = ("_observer", "_released", "on_release", "usage", "worker")
+    __slots__ = ("_observer", "_released", "on_release", "span", "usage", "worker")
 
     def __init__(self, worker: Worker, observer: LeaseObserver | None = None) -> None:
         self.worker = worker
         self.usage: Usage | None = None
         """Set by the attempt. `prompt_tokens` is 0 where the worker did not report it."""
         self.on_release: Callable[[], None] | None = None
+        self.span = UNTRACED
         self._observer = observer
         self._released = False
         worker.load += 1
 
     def prefilled(self, cached_tokens: int | None) -> None:
+        self.span.event("first output")
         if self._observer is not None:
             self._observer.prefilled(cached_tokens)
 
@@ -38,6 +41,7 @@ class Lease:
             return
         self._released = True
         self.worker.load -= 1
+        self.span.end()
         if self._observer is not None:
             self._observer.released(self.usage)
         if self.on_release is not None:

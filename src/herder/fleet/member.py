@@ -32,6 +32,8 @@ class Member:
         self.leaving = False
         self.origin: str | None = None
         """Set if discovery added it. Discovery touches no other."""
+        self.split = False
+        """Whether it is a rank of a worker that was registered whole."""
         self.check_now = asyncio.Event()
         self._counters = counters
         self._changed = changed
@@ -77,7 +79,7 @@ class Member:
         if health is not self.health:
             level = logging.INFO if health is Status.READY else logging.WARNING
             cause = f": {self.problem}" if self.problem else ""
-            log.log(level, "Worker %s is %s%s", self.worker.url, health.replace("_", " "), cause)
+            log.log(level, "Worker %s is %s%s", self.worker.name, health.replace("_", " "), cause)
             self.health = health
             self._show_status()
 
@@ -92,6 +94,6 @@ class Member:
     def _breaker_moved(self, before: BreakerState, after: BreakerState) -> None:
         self._counters.transitions.add((self.worker.url, before.name.lower(), after.name.lower()))
         if after is BreakerState.OPEN:
-            log.warning("Worker %s keeps failing requests; its breaker is open", self.worker.url)
+            log.warning("Worker %s keeps failing requests; its breaker is open", self.worker.name)
             self.check_now.set()
         self._changed()

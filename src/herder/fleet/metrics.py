@@ -37,9 +37,15 @@ class FleetCounters:
 
 
 def add_fleet_gauges(metrics: Metrics, members: Collection["Member"]) -> None:
-    def per_worker(name: str, description: str, value: Callable[["Member"], float]) -> None:
+    def per_worker(
+        name: str, description: str, value: Callable[["Member"], float], summed: bool = False
+    ) -> None:
         metrics.gauge(
-            name, description, "worker", read=lambda: [((m.worker.url,), value(m)) for m in members]
+            name,
+            description,
+            "worker",
+            read=lambda: [((m.worker.url,), value(m)) for m in members],
+            summed=summed,
         )
 
     def per_rank(name: str, field: str) -> None:
@@ -53,19 +59,28 @@ def add_fleet_gauges(metrics: Metrics, members: Collection["Member"]) -> None:
             ]
 
         metrics.gauge(
-            f"smg_engine_{name}", f"The engine's own {field}.", "worker", "model", "dp_rank", read=read
+            f"smg_engine_{name}",
+            f"The engine's own {field}.",
+            "worker",
+            "model",
+            "dp_rank",
+            read=read,
+            summed=False,
         )
 
     per_worker(
         "smg_worker_health", "1 for a worker that passes its checks.", lambda m: m.health is Status.READY
     )
-    per_worker("smg_worker_requests_active", "Requests that a worker holds.", lambda m: m.worker.load)
+    per_worker(
+        "smg_worker_requests_active", "Requests that a worker holds.", lambda m: m.worker.own_load, True
+    )
     per_worker("smg_worker_cb_state", "0 closed, 1 open, 2 half open.", lambda m: m.breaker.state)
     metrics.gauge(
         "smg_worker_pool_size",
         "Registered workers.",
         *("worker_type", "connection_mode", "model"),
         read=lambda: Counter((m.worker.role, m.connection_mode, m.model) for m in members).items(),
+        summed=False,
     )
     for name, field in ENGINE_GAUGES.items():
         per_rank(name, field)

@@ -72,7 +72,7 @@ class Monitor:
             try:
                 return await duty()
             except Exception:
-                log.exception("Watching worker %s failed", self._worker.url)
+                log.exception("Watching worker %s failed", self._worker.name)
                 await asyncio.sleep(PROBE_SECS)
 
     async def _first_contact(self) -> Engine:
@@ -91,7 +91,7 @@ class Monitor:
             except Exception as error:
                 if member.problem != str(error):
                     unexpected = not isinstance(error, WorkerError | SetupError)
-                    log.info("Waiting for worker %s. %s", self._worker.url, error, exc_info=unexpected)
+                    log.info("Waiting for worker %s. %s", self._worker.name, error, exc_info=unexpected)
                 member.problem = str(error)
             if time.monotonic() >= give_up:
                 member.set_health(Status.FAILED)

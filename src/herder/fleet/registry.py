@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import Callable, Coroutine
 from functools import partial
 
@@ -10,6 +11,7 @@ import msgspec
 from herder.core.cache_events import CacheBatch
 from herder.core.errors import HerderError, InvalidRequest, NotFound, SetupError
 from herder.core.metrics import Metrics
+from herder.core.reloader import Reloader
 from herder.engines.connector import Connector
 from herder.engines.urls import parse_worker_url
 from herder.fleet.listed import listed_workers
@@ -28,23 +30,29 @@ DRAIN_POLL_SECS = 0.05
 class Fleet:
     """It is its monitors' observer, and passes what they see on to `observers`."""
 
-    def __init__(self, settings: GatewaySettings, metrics: Metrics) -> None:
+    def __init__(self, settings: GatewaySettings, metrics: Metrics, secret: uuid.UUID | None = None) -> None:
+        """Fleets with the same `secret` give a URL the same id."""
         self._settings = settings
+        self._secret = secret or uuid.uuid4()
         self._connector = Connector(settings, metrics)
         self._counters = FleetCounters(metrics)
-        self._monitors: dict[str, asyncio.Task[None]] = {}
+        self._monitors: dict[Member, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._by_url: dict[str, Member] = {}
         self._next_change = asyncio.Event()
         self.members: dict[str, Member] = {}
         self.observers: list[FleetObserver] = []
+        self.on_add: list[Callable[[Member], None]] = []
+        self.on_remove: list[Callable[[Member], None]] = []
         self.version = 0
         """Grows whenever who serves what, or who is available, may have changed."""
         self._metrics = metrics
         add_fleet_gauges(metrics, self._by_url.values())
 
+    def follow_certificates(self, reloader: Reloader) -> None:
+        self._connector.follow_certificates(reloader)
+
     async def start(self) -> None:
-        await self._connector.check_certificates()
         await self._connector.tensors.start()
         try:
             for spec in listed_workers(self._settings):
@@ -63,21 +71,33 @@ class Fleet:
             return member
         raise NotFound(f"Worker {worker_id} not found", code="worker_not_found")
 
-    def add(self, spec: WorkerSpec) -> Member:
+    def at(self, url: str) -> Member | None:
+        return self._by_url.get(url)
+
+    def add(self, spec: WorkerSpec, split: bool = False) -> Member:
         spec = _normalized(spec)
         if twin := self._by_url.get(spec.url):
             message = f"Worker {spec.url} already exists, with the id {twin.worker.id}"
             raise HerderError(message, status=409, code="worker_already_exists")
+        if spec.connection_mode == "zmq" and self._settings.processes.strip() != "1":
+            raise InvalidRequest("An ipc:// worker talks to one process only; use --processes 1, or gRPC")
         if len(self.members) >= MAX_WORKERS:
             raise InvalidRequest(f"A gateway takes at most {MAX_WORKERS} workers")
         member = Member(Worker(spec), self._settings, self._counters, self.changed)
+        member.worker.id, member.split = str(uuid.uuid5(self._secret, spec.url)), split
+        member.worker.name = spec.url if self._settings.log_worker_addresses else member.worker.id
+        if leaving := self.members.pop(member.worker.id, None):
+            leaving.worker.id = str(uuid.uuid4())
+            self.members[leaving.worker.id] = leaving
         self.members[member.worker.id] = self._by_url[spec.url] = member
         monitor = Monitor(member, self._settings, self._connector, self._counters, self)
         watching = monitor.run(partial(self.remove, member), partial(self._split_into_ranks, member))
-        self._monitors[member.worker.id] = task = self._spawn(watching)
+        self._monitors[member] = task = self._spawn(watching)
         release = self._connector.hold(member.worker.address)
         task.add_done_callback(lambda _: release())
         self.changed()
+        for callback in self.on_add:
+            callback(member)
         return member
 
     def replace(self, member: Member, spec: WorkerSpec) -> None:
@@ -101,6 +121,8 @@ class Fleet:
             member.set_draining(True)
             del self._by_url[member.worker.url]
             self._spawn(self._drain_and_forget(member))
+            for callback in self.on_remove:
+                callback(member)
 
     def changed(self) -> None:
         self.version += 1
@@ -135,7 +157,7 @@ class Fleet:
         self.remove(member)
         for url in urls:
             if url not in self._by_url and len(self.members) < MAX_WORKERS:
-                self.add(msgspec.structs.replace(worker.spec, url=url)).origin = member.origin
+                self.add(msgspec.structs.replace(worker.spec, url=url), split=True).origin = member.origin
 
     async def _drain_and_forget(self, member: Member) -> None:
         worker = member.worker
@@ -144,7 +166,7 @@ class Fleet:
         while worker.load and time.monotonic() < deadline:  # noqa: ASYNC110 - keeps signalling off the hot path
             await asyncio.sleep(DRAIN_POLL_SECS)
         del self.members[worker.id]
-        self._monitors.pop(worker.id).cancel()
+        self._monitors.pop(member).cancel()
         if worker.url not in self._by_url:
             self._metrics.forget("worker", worker.url)
         self.changed()

@@ -26,11 +26,14 @@ class Status(enum.StrEnum):
 class Worker:
     def __init__(self, spec: WorkerSpec, info: EngineInfo = UNDESCRIBED) -> None:
         self.id = str(uuid.uuid4())
+        self.name = self.id
+        """What logs call it."""
         self.spec = spec
         self.info = info
         self.status = Status.PENDING
         self.load = 0
-        """The leases that are held on it."""
+        """The leases that are held on it, by this process or its peers."""
+        self.peers_load = 0
         self.outputs = 0
         """Grows whenever it sends a piece of any answer."""
         self.reports: Sequence[Load] = ()
@@ -39,6 +42,10 @@ class Worker:
     @property
     def url(self) -> str:
         return self.spec.url
+
+    @property
+    def own_load(self) -> int:
+        return self.load - self.peers_load
 
     @cached_property
     def address(self) -> WorkerUrl:

@@ -29,7 +29,8 @@ class Unanswered(Unconnected):
 class Endpoint:
     host: str
     port: int
-    tls: ssl.SSLContext | None = None
+    tls: Callable[[], ssl.SSLContext] | None = None
+    """Asked for each connection, since certificates are reloaded."""
 
     @property
     def authority(self) -> bytes:
@@ -41,7 +42,9 @@ class Endpoint:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                _, protocol = await loop.create_connection(factory, self.host, self.port, ssl=self.tls)
+                _, protocol = await loop.create_connection(
+                    factory, self.host, self.port, ssl=self.tls() if self.tls else None
+                )
         except TimeoutError:
             raise Unanswered(f"no connection within {CONNECT_TIMEOUT:g} s") from None
         except OSError as error:

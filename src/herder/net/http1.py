@@ -142,7 +142,7 @@ class HttpClient:
     """The connections to one server. Each carries one request at a time."""
 
     def __init__(self, endpoint: Endpoint, idle_timeout: float = 3.0) -> None:
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._host_line = b"host: %b\r\n" % endpoint.authority
         self._idle_timeout = idle_timeout
         self._idle: list[_Connection] = []
@@ -171,7 +171,7 @@ class HttpClient:
                 # Most likely, the server closed the idle connection just as it was reused.
                 if not resend:
                     raise
-        connection = await self._endpoint.connect(lambda: _Connection(self))
+        connection = await self.endpoint.connect(lambda: _Connection(self))
         return await self._exchange(connection, head, body, sink, flow)
 
     def disconnect(self) -> None:

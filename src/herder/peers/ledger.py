@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 SLOT_RETRY_SECS = 1.0
-TICKET_SECS = 1.0
+PLACE_SECS = 1.0
 """A waiter that has not asked again within this long has lost its place in line."""
 MIN_SWEEP_SIZE = 1024
 
@@ -13,7 +13,7 @@ MIN_SWEEP_SIZE = 1024
 class Tokens(Struct, frozen=True, array_like=True, tag="tokens"):
     """An `amount` from the bucket of this name, which starts full and refills at `rate` a second.
 
-    More than the `burst` is granted from a full bucket, and leaves a debt. 0 is refused only during a debt.
+    More than the `burst` is granted from a full bucket, and leaves a debt.
     """
 
     name: str
@@ -41,38 +41,78 @@ class Refusal(Struct, frozen=True, array_like=True):
     """In seconds. For a slot it is a guess."""
 
 
+class Ask(Struct, array_like=True):
+    needs: Sequence[Need]
+    in_line: bool
+    """If it is refused, its holder keeps a place ahead of later comers."""
+
+
+class Batch(Struct, array_like=True):
+    """All that one holder has to say. It states what is held, so a lost batch leaves no error behind."""
+
+    holder: str
+    held: dict[str, int] = field(default_factory=dict)
+    waiting: bool = False
+    debits: Sequence[Tokens] = ()
+    asks: Sequence[Ask] = ()
+
+
+class Outcome(Struct, array_like=True):
+    refusals: list[Refusal | None]
+    """One for each ask."""
+    awaited: bool
+    """Whether another holder is in line, and so wants to hear of a release."""
+
+
+class Account:
+    __slots__ = ("asked", "awaits", "held", "since")
+
+    def __init__(self) -> None:
+        self.held: dict[str, int] = {}
+        self.awaits = ""
+        self.since = self.asked = 0.0
+
+    def is_in_line(self, now: float) -> bool:
+        return bool(self.awaits) and now - self.asked <= PLACE_SECS
+
+
 class Ledger:
     def __init__(self) -> None:
+        self.accounts: dict[str, Account] = {}
         self._full_at: dict[str, float] = {}
         """When each bucket will be full again, which is all there is to know of it."""
         self._sweep_size = MIN_SWEEP_SIZE
-        self._held: dict[str, dict[str, int]] = {}
-        self._lines: dict[str, dict[str, float]] = {}
-        """The tickets that wait for each limit, in order, and when each lapses."""
 
-    def take(self, holder: str, needs: Sequence[Need], now: float, ticket: str = "") -> Refusal | None:
-        """All or nothing. A `ticket` that is refused keeps a place in line, ahead of later comers."""
+    def settle(self, batch: Batch, now: float) -> Outcome:
+        account = self.accounts.setdefault(batch.holder, Account())
+        account.held = dict(batch.held)
+        if not batch.waiting:
+            account.awaits = ""
+        for tokens in batch.debits:
+            self.debit(tokens, now)
+        refusals = [self.take(account, ask.needs, ask.in_line, now) for ask in batch.asks]
+        others = (other for other in self.accounts.values() if other is not account)
+        return Outcome(refusals, any(other.is_in_line(now) for other in others))
+
+    def take(self, account: Account, needs: Sequence[Need], in_line: bool, now: float) -> Refusal | None:
+        """All or nothing."""
         refusal = None
         for need in needs:
-            wait = self._wait_for(need, self._ahead_of(ticket, need.name, now), now)
+            wait = self._wait_for(need, account, in_line, now)
             if wait > (refusal.retry_after if refusal else 0):
                 refusal = Refusal(need.name, wait)
-        if ticket:
-            self.leave_lines(
-                ticket, [need.name for need in needs if not refusal or need.name != refusal.name]
-            )
-            if refusal:
-                self._lines.setdefault(refusal.name, {})[ticket] = now + TICKET_SECS
+        if in_line:
+            awaits = refusal.name if refusal else ""
+            if awaits != account.awaits or not account.is_in_line(now):
+                account.since = now
+            account.awaits, account.asked = awaits, now
         if refusal is None:
-            self.grant(holder, needs, now)
+            for need in needs:
+                if isinstance(need, Tokens):
+                    self.debit(need, now)
+                else:
+                    account.held[need.name] = account.held.get(need.name, 0) + 1
         return refusal
-
-    def grant(self, holder: str, needs: Sequence[Need], now: float) -> None:
-        for need in needs:
-            if isinstance(need, Tokens):
-                self.debit(need, now)
-            else:
-                self.hold(holder, need.name, self.held(holder, need.name) + 1)
 
     def debit(self, tokens: Tokens, now: float) -> None:
         full_at = max(self._full_at.get(tokens.name, now), now)
@@ -81,39 +121,14 @@ class Ledger:
             self._full_at = {name: when for name, when in self._full_at.items() if when > now}
             self._sweep_size = max(MIN_SWEEP_SIZE, 2 * len(self._full_at))
 
-    def held(self, holder: str, name: str) -> int:
-        return self._held.get(name, {}).get(holder, 0)
-
-    def holdings(self, holder: str) -> dict[str, int]:
-        return {name: counts[holder] for name, counts in self._held.items() if holder in counts}
-
-    def hold(self, holder: str, name: str, count: int) -> None:
-        counts = self._held.setdefault(name, {})
-        counts[holder] = count
-        if count <= 0:
-            del counts[holder]
-            if not counts:
-                del self._held[name]
-
-    def is_awaited(self, name: str) -> bool:
-        return name in self._lines
-
-    def leave_lines(self, ticket: str, names: Sequence[str]) -> None:
-        for name in names:
-            if (line := self._lines.get(name)) and line.pop(ticket, None) and not line:
-                del self._lines[name]
-
-    def _ahead_of(self, ticket: str, name: str, now: float) -> int:
-        if name not in self._lines:
-            return 0
-        for lapsed in [each for each, until in self._lines[name].items() if until < now]:
-            self.leave_lines(lapsed, [name])
-        line = list(self._lines.get(name, ()))
-        return line.index(ticket) if ticket in line else len(line)
-
-    def _wait_for(self, need: Need, ahead: int, now: float) -> float:
+    def _wait_for(self, need: Need, account: Account, in_line: bool, now: float) -> float:
+        name, taken, ahead = need.name, 0, 0
+        since = account.since if in_line and account.awaits == name and account.is_in_line(now) else now
+        for other in self.accounts.values():
+            taken += other.held.get(name, 0)
+            if other.awaits == name and other is not account and other.is_in_line(now):
+                ahead += other.since < since
         if isinstance(need, Slot):
-            taken = sum(self._held.get(need.name, {}).values())
             return 0 if taken + ahead < need.limit else SLOT_RETRY_SECS
         spare = need.burst - min(need.amount, need.burst) * (1 + ahead)
-        return max(self._full_at.get(need.name, now) - now, 0) - spare / need.rate
+        return max(self._full_at.get(name, now) - now, 0) - spare / need.rate

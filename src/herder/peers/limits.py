@@ -1,15 +1,16 @@
-"""Rates and concurrency limits that hold for all peers together."""
+"""Rates and concurrency limits."""
 
 import asyncio
 import contextlib
 import time
-import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
-from herder.peers.ledger import TICKET_SECS, Ledger, Need, Refusal, Slot, Tokens
+from herder.peers.ledger import PLACE_SECS, Account, Ledger, Need, Refusal, Slot, Tokens
 
-ASK_AGAIN_SECS = TICKET_SECS / 4
-HERE = "here"
+T = TypeVar("T")
+
+ASK_AGAIN_SECS = PLACE_SECS / 4
 
 
 class Limits:
@@ -20,47 +21,42 @@ class Limits:
 
     def __init__(self) -> None:
         self._ledger = Ledger()
-        self._waiters: dict[asyncio.Event, Sequence[Need]] = {}
+        self._account = self._ledger.accounts[""] = Account()
+        self._freed = asyncio.Event()
+        self._waiting = False
 
     async def take(self, *needs: Need) -> Refusal | None:
         """Takes all of them now, or none."""
-        return await self._take(needs, "")
+        return await self._take(needs, False)
 
-    async def acquire(self, *needs: Need) -> None:
-        """Waits in line until all can be taken. Bound the wait, and let only a queue's head call it."""
-        ticket, freed = uuid.uuid4().hex[:16], asyncio.Event()
-        self._waiters[freed] = needs
+    async def acquire(self, choices: Callable[[], Mapping[T, Sequence[Need]]]) -> T | None:
+        """Waits in line until one of the choices can be taken, or none is left. One caller at a time."""
+        self._waiting = True
         try:
-            while refusal := await self._take(needs, ticket):
+            while wanted := choices():
+                self._freed.clear()
+                wait = ASK_AGAIN_SECS
+                for choice, needs in wanted.items():
+                    if (refusal := await self._take(needs, True)) is None:
+                        return choice
+                    wait = min(wait, refusal.retry_after)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(refusal.retry_after, ASK_AGAIN_SECS)):
-                        await freed.wait()
-                freed.clear()
-        except BaseException:
-            self._leave_lines(ticket, [need.name for need in needs])
-            raise
+                    async with asyncio.timeout(wait):
+                        await self._freed.wait()
+            return None
         finally:
-            del self._waiters[freed]
+            self._waiting = False
 
     def release(self, *needs: Need) -> None:
         """Gives back the slots among them."""
         for need in needs:
             if isinstance(need, Slot):
-                self._ledger.hold(HERE, need.name, self._ledger.held(HERE, need.name) - 1)
-                self._wake([need.name])
+                self._account.held[need.name] -= 1
+        self._freed.set()
 
     def debit(self, tokens: Tokens) -> None:
         """Charges what turned out to be used, even into debt. A negative amount is a refund."""
         self._ledger.debit(tokens, time.monotonic())
 
-    async def _take(self, needs: Sequence[Need], ticket: str) -> Refusal | None:
-        return self._ledger.take(HERE, needs, time.monotonic(), ticket)
-
-    def _leave_lines(self, ticket: str, names: list[str]) -> None:
-        self._ledger.leave_lines(ticket, names)
-        self._wake(names)
-
-    def _wake(self, names: Collection[str]) -> None:
-        for freed, needs in self._waiters.items():
-            if any(need.name in names for need in needs):
-                freed.set()
+    async def _take(self, needs: Sequence[Need], in_line: bool) -> Refusal | None:
+        return self._ledger.take(self._account, needs, in_line, time.monotonic())

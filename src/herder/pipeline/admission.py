@@ -1,64 +1,183 @@
-"""How many requests are served at once, and how many may wait."""
+"""How many requests are served at once, and who is next."""
 
 import asyncio
+import math
 import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
+from herder.core.call import Call
 from herder.core.errors import HerderError, Unavailable
 from herder.core.metrics import Metrics
 from herder.peers.ledger import Need, Slot, Tokens
 from herder.peers.limits import Limits
-from herder.settings.gateway import RequestSettings
+from herder.pipeline.tenants.priorities import CLASSES, Priorities
+from herder.pipeline.waiting import Waiter, Waiting
+from herder.settings.gateway import GatewaySettings
 
 RETRY_AFTER_SECS = 1
+NO_PLACE = frozenset(
+    f"{prefix}queue_{cause}" for prefix in ("", "scheduler_") for cause in ("full", "timeout")
+)
+"""The codes of the errors after which the same request may get a place."""
+
+
+@dataclass(eq=False)
+class Lane:
+    """One priority class, or all requests where there are no classes."""
+
+    name: str
+    needs: Sequence[Need]
+    queue_place: Slot
+    timeout_secs: float
+    starvation_secs: float = math.inf
+    waiting: Waiting = field(default_factory=Waiting)
+    serving: int = 0
+    last_turn: float = 0.0
 
 
 class Admission:
-    """`async with` holds a place. Those who wait for one get it in the order in which they came."""
-
-    def __init__(self, settings: RequestSettings, metrics: Metrics, limits: Limits) -> None:
-        self._settings = settings
-        limit, rate = settings.max_concurrent_requests, settings.rate_limit_tokens_per_second
-        self._needs: list[Need] = []
-        if limit > 0:
-            self._needs.append(Slot("requests", limit))
-        elif limit < 0:
-            self._needs.append(Slot("requests", max(4096, 1024 * (os.cpu_count() or 1)), shared=False))
-        if rate:
-            self._needs.append(Tokens("request rate", rate, burst=max(1.0, limit if limit > 0 else rate)))
+    def __init__(self, settings: GatewaySettings, metrics: Metrics, limits: Limits) -> None:
         self._limits = limits
-        self._queue_place = Slot("queue", settings.queue_size, shared=limit > 0 or rate > 0)
-        self._head_of_queue = asyncio.Lock()
-        self._waiting = 0
-        self.serving = 0
-        self._decisions = metrics.counter("smg_http_rate_limit_total", "Admission decisions.", "result")
-        metrics.gauge("smg_admission_inflight", "Requests being served.", read=lambda: [((), self.serving)])
-        metrics.gauge("herder_admission_queued", "Requests waiting.", read=lambda: [((), self._waiting)])
+        self._priorities = Priorities(settings, metrics) if settings.priority_scheduler_enabled else None
+        self._lanes = lanes = _lanes(settings, self._priorities)
+        self._code_prefix = "scheduler_" if self._priorities else ""
+        self._serving: dict[str, int] = {}
+        self._dispatcher: asyncio.Task[None] | None = None
+        counter, gauge = metrics.counter, metrics.gauge
+        self._decisions = counter("smg_http_rate_limit_total", "Admission decisions.", "result")
+        self._outcomes = counter("smg_scheduler_admit_total", "Admissions by class.", "class", "outcome")
+        self._promotions = counter(
+            "smg_scheduler_starvation_promotion_total", "Requests let ahead for their long wait.", "class"
+        )
+        self._waits = metrics.histogram("smg_scheduler_queue_wait_seconds", "Waits for a place.", "class")
+        gauge(
+            "smg_admission_inflight",
+            "Requests being served.",
+            read=lambda: [((), sum(self._serving.values()))],
+        )
+        gauge(
+            "herder_admission_queued",
+            "Requests waiting.",
+            read=lambda: [((), sum(len(lane.waiting) for lane in lanes))],
+        )
+        gauge(
+            "smg_scheduler_inflight",
+            "Requests being served.",
+            "class",
+            read=lambda: [((lane.name,), lane.serving) for lane in lanes],
+        )
+        gauge(
+            "smg_scheduler_queue_depth",
+            "Requests waiting.",
+            "class",
+            read=lambda: [((lane.name,), len(lane.waiting)) for lane in lanes],
+        )
 
-    async def __aenter__(self) -> None:
-        if self._waiting or await self._limits.take(*self._needs):
-            try:
-                await self._wait()
-            except HerderError:
-                self._decisions.add(("rejected",))
-                raise
-        self.serving += 1
+    async def enter(self, call: Call) -> Lane:
+        """Holds a place, until the result is given to `leave`."""
+        rank = self._priorities.rank(call) if self._priorities else 0
+        lane = self._lanes[rank]
+        behind = self._dispatcher and any(other.waiting for other in self._lanes[: rank + 1])
+        if behind or await self._limits.take(*lane.needs):
+            with call.span.child("queue", priority=lane.name):
+                await self._wait(lane, call.account)
+        else:
+            self._seat(lane, call.account)
         self._decisions.add(("allowed",))
+        self._outcomes.add((lane.name, "admitted"))
+        return lane
 
-    async def __aexit__(self, *_: object) -> None:
-        self.serving -= 1
-        self._limits.release(*self._needs)
+    def leave(self, lane: Lane, account: str) -> None:
+        lane.serving -= 1
+        if count := self._serving.pop(account) - 1:
+            self._serving[account] = count
+        self._limits.release(*lane.needs)
 
-    async def _wait(self) -> None:
-        if await self._limits.take(self._queue_place):
-            message = "The gateway is at its limit of requests and its queue is full"
-            raise HerderError(message, status=429, code="queue_full", retry_after=RETRY_AFTER_SECS)
-        self._waiting += 1
+    async def close(self) -> None:
+        if dispatcher := self._dispatcher:
+            dispatcher.cancel()
+            await asyncio.wait([dispatcher])
+
+    def _seat(self, lane: Lane, account: str) -> None:
+        lane.serving += 1
+        self._serving[account] = self._serving.get(account, 0) + 1
+
+    async def _wait(self, lane: Lane, account: str) -> None:
+        # A displaced waiter leaves its place in the queue to the one that displaced it.
+        if await self._limits.take(lane.queue_place) and not lane.waiting.displace_for(account):
+            raise self._full(lane)
+        lane.waiting.add(waiter := Waiter(account))
+        self._dispatcher = self._dispatcher or asyncio.create_task(self._dispatch())
+        answer = waiter.admitted
         try:
-            async with asyncio.timeout(self._settings.queue_timeout_secs), self._head_of_queue:
-                await self._limits.acquire(*self._needs)
-        except TimeoutError:
-            message = f"The request waited {self._settings.queue_timeout_secs:g} s for a place"
-            raise Unavailable(message, code="queue_timeout", retry_after=RETRY_AFTER_SECS) from None
+            await asyncio.wait([answer], timeout=lane.timeout_secs)
+        except asyncio.CancelledError:
+            if answer.done() and answer.result():
+                self.leave(lane, account)
+            raise
         finally:
-            self._waiting -= 1
-            self._limits.release(self._queue_place)
+            lane.waiting.remove(waiter)
+            if not answer.done() or answer.result():
+                self._limits.release(lane.queue_place)
+        self._waits.observe((lane.name,), time.monotonic() - waiter.since)
+        if not answer.done():
+            message = f"The request waited {lane.timeout_secs:g} s for a place"
+            raise self._refusal(Unavailable(message), lane, "queue_timeout")
+        if not answer.result():
+            raise self._full(lane)
+
+    async def _dispatch(self) -> None:
+        try:
+            while lane := await self._limits.acquire(self._choices):
+                if waiter := lane.waiting.next(self._serving):
+                    self._seat(lane, waiter.account)
+                    waiter.admitted.set_result(True)
+                    lane.last_turn = time.monotonic()
+                    if any(other.waiting for other in self._lanes[: self._lanes.index(lane)]):
+                        self._promotions.add((lane.name,))
+                else:
+                    self._limits.release(*lane.needs)
+        finally:
+            self._dispatcher = None
+
+    def _choices(self) -> dict[Lane, Sequence[Need]]:
+        """Higher classes first. A class that has had no turn for too long goes ahead of them, once."""
+        now, lanes = time.monotonic(), [lane for lane in self._lanes if lane.waiting]
+        if len(lanes) > 1:
+            lanes.sort(key=lambda lane: now - max(lane.waiting.since, lane.last_turn) < lane.starvation_secs)
+        return {lane: lane.needs for lane in lanes}
+
+    def _full(self, lane: Lane) -> HerderError:
+        message = "The gateway is at its limit of requests and its queue is full"
+        return self._refusal(HerderError(message, status=429), lane, "queue_full")
+
+    def _refusal(self, error: HerderError, lane: Lane, cause: str) -> HerderError:
+        self._decisions.add(("rejected",))
+        self._outcomes.add((lane.name, f"rejected_{cause}"))
+        error.code, error.retry_after = self._code_prefix + cause, RETRY_AFTER_SECS
+        return error
+
+
+def _lanes(settings: GatewaySettings, priorities: Priorities | None) -> list[Lane]:
+    limit, rate = settings.max_concurrent_requests, settings.rate_limit_tokens_per_second
+    places = max(4096, 1024 * (os.cpu_count() or 1)) if limit < 0 else limit
+    needs: list[Need] = [Slot("requests", places, shared=limit > 0)] if places else []
+    if rate:
+        needs.append(Tokens("request rate", rate, burst=max(1.0, limit if limit > 0 else rate)))
+    shared = limit > 0 or rate > 0
+    if not priorities:
+        return [
+            Lane("default", needs, Slot("queue", settings.queue_size, shared), settings.queue_timeout_secs)
+        ]
+    lanes = []
+    for name, terms, reserved in zip(CLASSES, priorities.terms, priorities.reservations(places), strict=True):
+        queue_place = Slot(f"queue {name}", int(terms.queue_size), shared)
+        lanes.append(
+            Lane(name, needs, queue_place, terms.queue_timeout_secs, terms.starvation_threshold_secs)
+        )
+        if reserved:
+            places -= reserved
+            needs = [*needs, Slot(f"requests below {name}", places, shared=limit > 0)]
+    return lanes

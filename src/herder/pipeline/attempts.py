@@ -7,6 +7,7 @@ import random
 from herder.core.errors import Fault, Unavailable, WorkerError
 from herder.core.handoff import Role
 from herder.core.metrics import Metrics
+from herder.core.spans import UNTRACED
 from herder.fleet.member import Member
 from herder.fleet.worker import Worker
 from herder.pipeline.metrics import AttemptMetrics
@@ -88,8 +89,16 @@ class Attempts:
         """Returns a failure with the worker whose it was."""
         members = {lease: run.pool.members[lease.worker] for lease in plan.leases}
         outputs = {lease: lease.worker.outputs for lease in members}
-        for member in members.values():
+        for lease, member in members.items():
             self._metrics.started(run, member)
+            if run.call.span is not UNTRACED:
+                name = "generate" if (role := lease.worker.role) == "regular" else role
+                about = {
+                    "worker_id": lease.worker.id,
+                    "model": run.pool.model,
+                    "transport": member.connection_mode,
+                }
+                lease.span = run.call.span.child(name, **about)
         answering = members[plan.decode]
         run.call.worker_id = answering.worker.id
         run.connection_mode = answering.connection_mode
@@ -102,7 +111,9 @@ class Attempts:
         try:
             await work.attempt(engine, plan.decode)
         except WorkerError as error:
-            member = members[legs.culprit(error) if legs else plan.decode]
+            culprit = legs.culprit(error) if legs else plan.decode
+            culprit.span.end(error)
+            member = members[culprit]
             self._note_failure(run, member, error)
             return error, member.worker
         except asyncio.CancelledError:
@@ -122,7 +133,9 @@ class Attempts:
         self._metrics.failed(run, member, error)
         _blame(run, member, error.fault)
         if error.fault is not Fault.CLIENT:
-            log.warning("Request %s on %s: %s", run.call.id, member.worker.url, error.message)
+            log.warning(
+                "Request %s on %s: %s", run.call.id, member.worker.name, error.message, extra=run.call.logged
+            )
 
     def _worth_waiting(self, run: Run, error: WorkerError | None) -> bool:
         if error and (error.fault is Fault.STALE or (error.retry_after or 0) > LONGEST_ADVISED_WAIT):

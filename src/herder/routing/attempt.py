@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from herder.core.events import Usage
+from herder.routing.booking import Booking
 from herder.routing.candidate import Candidate
 from herder.routing.decision import Decision
 from herder.routing.history import History
+from herder.routing.mirror import Mirror
 from herder.routing.policy import Placement
 
 
@@ -15,54 +17,52 @@ class Attempt:
         placement: Placement,
         candidate: Candidate,
         decision: Decision,
+        streams: bool,
         history: History | None,
         clock: Callable[[], float],
     ) -> None:
         """With no `history`, another worker computes the prompt, and the hits that come are that one's."""
-        prompt, now = placement.prompt, placement.now
         self._candidate = candidate
         self._decision = decision
         self._history = history
         self._clock = clock
         self._pace = placement.pace
-        self._prompt = prompt
-        self._streams = placement.query.request.stream or not prompt.is_text
-        self._claim = candidate.cache.claim(prompt, candidate.cached, now)
-        self._uncached = (decision.length - decision.expected) * placement.scale
-        candidate.backlog.add(self, self._uncached, self._streams, now)
-        candidate.report.requests_since += 1
-        candidate.report.tokens_since += placement.tokens
+        self._prompt = placement.prompt
+        self._streams = streams
+        self.uncached = (decision.length - decision.expected) * placement.scale
+        self.booking = Booking(placement, candidate, self.uncached, streams)
+        self.mirror: Mirror | None = None
 
     def prefilled(self, cached_tokens: int | None) -> None:
-        candidate, decision, rate = self._candidate, self._decision, self._pace.prefill_rate
+        decision = self._decision
         if decision.state != "waiting":
             return
         decision.state = "running"
-        now = self._clock()
-        candidate.read_report()
-        candidate.cache.fulfil(self._claim, now)
-        spent = candidate.backlog.remove(self, now, rate.value)
+        now = decision.first_output = self._clock()
+        spent = self.booking.prefilled(now)
+        if self.mirror:
+            self.mirror.prefilled(self.booking)
         if cached_tokens is not None and self._history:
             self._compare(cached_tokens)
-            self._uncached = decision.length * decision.scale - cached_tokens
+            self.uncached = decision.length * decision.scale - cached_tokens
         if self._streams:
-            rate.add(self._uncached, max(spent, 1e-6))
+            self._pace.prefill_rate.add(self.uncached, max(spent, 1e-6))
             self._pace.decode_secs.start(now)
 
     def released(self, usage: Usage | None) -> None:
         candidate, decision = self._candidate, self._decision
-        candidate.read_report(released=1)
+        now = decision.ended = self._clock()
+        self.booking.released(usage is not None, now)
+        if self.mirror:
+            self.mirror.released(self.booking, usage is not None)
         if decision.state == "waiting":
-            candidate.backlog.cancel(self)
             if usage is None:
                 decision.state = "failed"
-                candidate.cache.withdraw(self._claim, self._clock())
                 if self._history:
                     self._history.withdraw(decision)
                 return
-            candidate.cache.fulfil(self._claim, self._clock())
         elif self._streams:
-            self._pace.decode_secs.end(self._clock())
+            self._pace.decode_secs.end(now)
         decision.state = "done"
         if usage is not None and usage.prompt_tokens:
             if self._prompt.is_text and decision.length:

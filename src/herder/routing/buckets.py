@@ -36,7 +36,7 @@ class Buckets:
         if not (total := self._sums[-1]):
             return candidates
         # A length that is common enough to fill several ranges belongs to them all.
-        length, count = len(placement.prompt.ids), len(candidates)
+        length, count = placement.prompt.length, len(candidates)
         first = min(self._sums[bisect_left(self._lengths, length)] * count // total, count - 1)
         end = -(-self._sums[bisect_right(self._lengths, length)] * count // total)
         return candidates[first : max(end, first + 1)]
@@ -45,7 +45,7 @@ class Buckets:
         return [self._sent[one.seed] for one in candidates]
 
     def record(self, placement: Placement, chosen: Candidate) -> None:
-        self._recent.append(length := len(placement.prompt.ids))
+        self._recent.append(length := placement.prompt.length)
         self._sent[chosen.seed] += length
 
     def _adjust(self, now: float) -> None:

@@ -120,7 +120,7 @@ class WorkerCache:
                     rank.missed(prompt, cached)
         elif expected > 2 * cached + SURPRISE_TOKENS:
             held = min(self._routed.size * self._grain, self._learned_capacity)
-            self._learned_capacity = max(held * SHRINK, 2 * len(prompt.ids))
+            self._learned_capacity = max(held * SHRINK, 2 * prompt.length)
         elif cached > 2 * expected + SURPRISE_TOKENS:
             self._learned_capacity *= GROW
 
@@ -140,7 +140,7 @@ class WorkerCache:
         self.block_size = rank.block_size or self.block_size
         if len(rank) * len(self._ranks) * max(self.block_size, self._grain) > self.limit:
             log.warning(
-                "%s outgrew its share of --max-tree-size; its cache is now estimated", self._worker.url
+                "%s outgrew its share of --max-tree-size; its cache is now estimated", self._worker.name
             )
             self._listening = False
             self._ranks.clear()

@@ -48,7 +48,7 @@ class CacheCost:
 
         own_share = 1 / (1 + FORKS_TO_COME * self._forks.get(_fork_of(placement), 0))
         discounted = POPULAR_WEIGHT * (1 - own_share)
-        new = len(prompt.ids) - deepest
+        new = prompt.length - deepest
 
         scores = []
         for one, load in zip(candidates, loads, strict=True):

@@ -1,5 +1,6 @@
 """One placement, kept in numbers and hashes until someone asks for its explanation."""
 
+import math
 from array import array
 from typing import Literal
 
@@ -14,20 +15,22 @@ class Decision:
 
     def __init__(self, placement: Placement, pool: Pool, choice: Choice, policy: str) -> None:
         chosen, prompt = choice.chosen, placement.prompt
-        self.request_id = placement.query.call.id
-        self.model = placement.query.model
+        self.request_id = placement.call.id
+        self.model = placement.model
         self.policy = policy
         self.time = placement.now
         self.state: Literal["waiting", "running", "done", "failed"] = "waiting"
         self.worker_id = chosen.worker.id
         self.exact = chosen.cache.exact and not prompt.is_text
         self.scale = placement.scale
-        self.length = len(prompt.ids)
+        self.length = prompt.length
         self.block_size = max(chosen.cache.block_size, prompt.grain)
         # An engine always computes the last token, and so the block that has it.
         self.cacheable = max(self.length - 1, 0) // chosen.cache.block_size * chosen.cache.block_size
         self.expected = min(chosen.cached, self.cacheable)
         self.deepest = min(placement.deepest, self.cacheable)
+        self.first_output: float | None = None
+        self.ended: float | None = None
         self.seen = 0
         """How much of the prompt had been sent to any worker before."""
         self.run: Run | None = None
@@ -58,15 +61,22 @@ class Decision:
             missed["changed" if self.change else "new"] = round((self.length - known) * scale)
         return missed
 
-    def explain(self, now: float) -> Explanation:
+    def explain(self, now: float, most_candidates: int | None = None) -> Explanation:
         scale, missed = self.scale, self.missed_tokens()
-        scores = {worker: round(score, 4) for worker, score in zip(self._scored, self._scores, strict=True)}
+        scores = dict(zip(self._scored, self._scores, strict=True))
+        rows = list(zip(self._worker_ids, self._depths, self._loads, strict=True))
+        if most_candidates and len(rows) > most_candidates:
+            rows.sort(key=lambda row: (row[0] != self.worker_id, scores.get(row[0], math.inf)))
+            del rows[most_candidates:]
+        scores = {worker: round(scores[worker], 4) for worker, *_ in rows if worker in scores}
         return Explanation(
             request_id=self.request_id,
             model=self.model,
             policy=self.policy,
             age_secs=round(now - self.time, 3),
             state=self.state,
+            first_output_secs=None if self.first_output is None else round(self.first_output - self.time, 4),
+            duration_secs=None if self.ended is None else round(self.ended - self.time, 4),
             worker_id=self.worker_id,
             index="exact" if self.exact else "approximate",
             prompt_tokens=round(self.length * scale),
@@ -77,7 +87,7 @@ class Decision:
             changed_at=self.change if "changed" in missed else None,
             candidates=[
                 CandidateScore(worker, round(min(depth, self.cacheable) * scale), load, scores.get(worker))
-                for worker, depth, load in zip(self._worker_ids, self._depths, self._loads, strict=True)
+                for worker, depth, load in rows
             ],
         )
 

@@ -29,6 +29,9 @@ class Explanation(Struct, frozen=True, kw_only=True):
     policy: str
     age_secs: float
     state: Literal["waiting", "running", "done", "failed"]
+    first_output_secs: float | None
+    duration_secs: float | None
+    """Both from the moment of routing."""
     worker_id: str
     index: Literal["exact", "approximate"]
     prompt_tokens: int

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Self
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -28,7 +29,18 @@ class Outline(msgspec.Struct, gc=False):
 class Fingerprint:
     """Where there are no token ids, every four bytes of the request's text stand for one."""
 
-    __slots__ = ("_keys", "first_item", "grain", "ids", "is_text", "keys", "outline", "reportable", "salt")
+    __slots__ = (
+        "_keys",
+        "first_item",
+        "grain",
+        "ids",
+        "is_text",
+        "keys",
+        "length",
+        "outline",
+        "reportable",
+        "salt",
+    )
 
     def __init__(
         self,
@@ -43,6 +55,7 @@ class Fingerprint:
         self.outline = _outline(request, parts)
         self.is_text = ids is None
         self.ids = _words([*parts, *map(_prompt_bytes, request.prompts)]) if ids is None else ids
+        self.length = len(self.ids)
         self.salt = text_hash(model)
         """Keeps models apart: an adapter cannot use its base model's blocks."""
         self.grain = grain
@@ -60,6 +73,14 @@ class Fingerprint:
         else:
             self.keys = block_keys(self.ids, grain)
             self._keys = {grain: self.keys}
+
+    @classmethod
+    def of_keys(cls, model: str, keys: Keys, grain: int, length: int) -> Self:
+        """Of a peer's prompt, whose ids are not known here."""
+        prompt = cls.__new__(cls)
+        prompt.salt, prompt.keys, prompt.grain, prompt.length = text_hash(model), keys, grain, length
+        prompt.ids, prompt._keys = pack_ids(), {grain: keys}
+        return prompt
 
     def keys_at(self, block_size: int) -> Keys:
         """As cache events give them, which know nothing of media."""

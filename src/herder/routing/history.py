@@ -1,6 +1,7 @@
 """The recent decisions, and what they tell of why the next prompt misses."""
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import islice
 
 from herder.core.metrics import Metrics
@@ -19,8 +20,9 @@ MAX_OUTLINE = 2048
 class History:
     def __init__(self, size: int, metrics: Metrics) -> None:
         self.size = size
-        self._decisions: deque[tuple[Decision, list[int]]] = deque()
-        self._by_landmark: dict[int, tuple[Decision, Outline]] = {}
+        self._decisions: deque[tuple[Decision | None, Outline | None, list[int]]] = deque()
+        """None stands for a peer's."""
+        self._by_landmark: dict[int, tuple[str, Outline]] = {}
         """Recent requests, by the messages at their end, which a next turn will repeat."""
         self._seen = Trail()
         self._misses = metrics.counter(
@@ -36,24 +38,25 @@ class History:
             "reason",
         )
 
-    def add(self, decision: Decision, prompt: Fingerprint) -> None:
-        guess = decision.deepest // prompt.grain
-        decision.run = run = self._seen.add(prompt.keys, prompt.salt, guess)
-        decision.seen = run.known * prompt.grain
+    def add(self, request_id: str, prompt: Fingerprint, deepest: int, decision: Decision | None) -> None:
+        run = self._seen.add(prompt.keys, prompt.salt, deepest // prompt.grain)
         self._seen.trim(MAX_SEEN_BLOCKS, self.size * PROMPTS_PER_DECISION)
+        if decision:
+            decision.run, decision.seen = run, run.known * prompt.grain
         outline, landmarks = prompt.outline, []
         if 1 < len(outline.hashes) <= MAX_OUTLINE:
-            decision.change = self._find_change(outline, prompt.salt)
+            if decision:
+                decision.change = self._find_change(outline, prompt.salt)
             landmarks.append(outline.hashes[-1] ^ prompt.salt)
             if outline.last_reply is not None:
                 landmarks.append(outline.hashes[outline.last_reply] ^ prompt.salt)
             for landmark in landmarks:
-                self._by_landmark[landmark] = decision, outline
-        self._decisions.append((decision, landmarks))
+                self._by_landmark[landmark] = request_id, outline
+        self._decisions.append((decision, outline if landmarks else None, landmarks))
         if len(self._decisions) > self.size:
-            oldest, landmarks = self._decisions.popleft()
+            _, oldest, landmarks = self._decisions.popleft()
             for landmark in landmarks:
-                if self._by_landmark.get(landmark, (None,))[0] is oldest:
+                if self._by_landmark.get(landmark, ("", None))[1] is oldest:
                     del self._by_landmark[landmark]
 
     def withdraw(self, decision: Decision) -> None:
@@ -69,10 +72,13 @@ class History:
             self._misses.add((decision.model, main))
 
     def latest(self, limit: int) -> list[Decision]:
-        return [entry[0] for entry in islice(reversed(self._decisions), min(max(limit, 0), self.size))]
+        return list(islice(self._own(), min(max(limit, 0), self.size)))
 
     def find(self, request_id: str) -> Decision | None:
-        return next((one for one, _ in reversed(self._decisions) if one.request_id == request_id), None)
+        return next((one for one in self._own() if one.request_id == request_id), None)
+
+    def _own(self) -> Iterator[Decision]:
+        return (entry[0] for entry in reversed(self._decisions) if entry[0])
 
     def _find_change(self, outline: Outline, salt: int) -> Change | None:
         hashes = outline.hashes
@@ -89,6 +95,6 @@ class History:
                 return None
             place = next(n for n, (new, old) in enumerate(zip(hashes, before, strict=False)) if new != old)
             if place < max(outline.tools, tools_before):
-                return Change("tool", place, earlier.request_id)
-            return Change("message", place - outline.tools, earlier.request_id)
+                return Change("tool", place, earlier)
+            return Change("message", place - outline.tools, earlier)
         return None

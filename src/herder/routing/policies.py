@@ -7,14 +7,17 @@ from herder.routing import filters, scorers
 from herder.routing.affinity import CLIENT_HEADERS, Sticky, first_header
 from herder.routing.buckets import Buckets
 from herder.routing.cost import CacheCost
-from herder.routing.policy import Placement, Policy, Rule
+from herder.routing.pins import Pins
+from herder.routing.policy import Placement, Policy, Rule, Scorer
 from herder.settings.routing import AssignmentMode, PolicyName, RoutingSettings
 
 
 class Policies:
     """One method for each policy name."""
 
-    def __init__(self, settings: RoutingSettings, random: Random) -> None:
+    def __init__(self, settings: RoutingSettings, random: Random, pins: Pins, custom: Scorer | None) -> None:
+        self._custom = custom
+        self._pins = pins
         self._settings = settings
         self._random = random
         self._key_headers = tuple(name.strip().lower() for name in settings.routing_key_headers)
@@ -78,6 +81,10 @@ class Policies:
         buckets = Buckets(self._settings)
         return Rule(buckets.owners, scorer=buckets.recent_tokens, recorder=buckets.record)
 
+    def plugin(self) -> Policy:
+        assert self._custom
+        return Rule(scorer=self._custom)
+
     def _sticky(self, mode: AssignmentMode, policy: Policy) -> Policy:
         assign = {
             "random": self.random(),
@@ -85,4 +92,4 @@ class Policies:
             "min_group": None,
             "delegate": policy,
         }
-        return Sticky(self._key_headers, self._settings.max_idle_secs, assign[mode], policy)
+        return Sticky(self._key_headers, self._pins, assign[mode], policy)

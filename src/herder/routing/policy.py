@@ -5,18 +5,21 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from herder.core.call import Call
 from herder.routing.candidate import Candidate
 from herder.routing.fingerprint import Fingerprint
 from herder.routing.pace import Pace
-from herder.routing.query import Query
 
 Candidates = Sequence[Candidate]
+Pin = tuple[int, tuple[int, ...]]
+"""A routing key's hash, and the seeds of its workers, which outlast a re-registration."""
 
 
 class Placement(Struct, gc=False):
     """One request that is being placed."""
 
-    query: Query
+    call: Call
+    model: str
     prompt: Fingerprint
     pace: Pace
     scale: float
@@ -24,10 +27,12 @@ class Placement(Struct, gc=False):
     deepest: int
     """The most of those ids that any candidate has."""
     now: float
+    pin: Pin | None = None
+    """Set where its routing key keeps it on a worker."""
 
     @property
     def tokens(self) -> float:
-        return len(self.prompt.ids) * self.scale
+        return self.prompt.length * self.scale
 
 
 class Choice(Struct, gc=False):

@@ -2,14 +2,16 @@
 
 from herder.routing.candidate import Candidate
 from herder.routing.pace import Pace
+from herder.routing.pins import Pins
 from herder.routing.policy import Policy
 from herder.routing.pool import Pool
 
 
 class Route:
-    def __init__(self, name: str, policy: Policy) -> None:
+    def __init__(self, name: str, policy: Policy, pins: Pins) -> None:
         self.name = name
         self.policy = policy
+        self.pins = pins
         self.pace = Pace()
         self.pool = Pool((), [])
         """The latest request's candidates, which are mostly the next one's too."""

@@ -12,6 +12,7 @@ from herder import __version__
 from herder.core.errors import NotFound, WorkerError
 from herder.fleet.health import within
 from herder.fleet.member import Member
+from herder.pipeline.tenants.usage import REQUESTS, TOKENS
 from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
@@ -26,6 +27,7 @@ def fleet_routes(services: Services) -> list[Route]:
             ("POST", "/flush_cache", _flush_cache),
             ("GET", "/get_loads", _loads),
             ("GET", "/loads", _loads),
+            ("GET", "/usage", _usage),
             ("GET", "/routing/requests", _recent_routes),
             ("GET", "/routing/requests/{request_id:.+}", _explain_route),
         )
@@ -43,7 +45,7 @@ async def _flush_cache(services: Services, visit: Visit) -> None:
         if error and error.status != CANNOT
     ]
     for member in flushed:
-        services.fleet.cache_lost(member.worker)
+        services.decisions.cache_flushed(member.worker)
     modes = Counter(member.connection_mode for member in members)
     report: dict[str, object] = {
         "status": "partial_success" if failed else "success",
@@ -103,12 +105,20 @@ async def _loads(services: Services, visit: Visit) -> None:
     visit.json(report)
 
 
+async def _usage(services: Services, visit: Visit) -> None:
+    readings = await services.meter.read()
+    tenants = {tenant: {"requests": int(count)} for (tenant,), (count,) in readings[REQUESTS].series.items()}
+    for (tenant, kind), (count,) in readings[TOKENS].series.items():
+        tenants.setdefault(tenant, {})[f"{kind}_tokens"] = int(count)
+    visit.json({"tenants": tenants})
+
+
 async def _recent_routes(services: Services, visit: Visit) -> None:
-    visit.json({"requests": services.router.recent(visit.number("limit", 100, 1, 1000))})
+    visit.json({"requests": await services.decisions.recent(visit.number("limit", 100, 1, 1000))})
 
 
 async def _explain_route(services: Services, visit: Visit) -> None:
     request_id = visit.http.match_info["request_id"]
-    if (explanation := services.router.explain(request_id)) is None:
+    if (explanation := await services.decisions.explain(request_id)) is None:
         raise NotFound(f"No recent request has the id {request_id[:128]!r}", code="request_not_found")
     visit.json(explanation)

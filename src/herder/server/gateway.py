@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 from typing import Self
 
+from herder.core.errors import SetupError
+from herder.net.tls import ServerTls
+from herder.peers.peers import Kinship
 from herder.server.dashboard.routes import dashboard_routes
 from herder.server.front import Front
 from herder.server.health_routes import health_routes
-from herder.server.listener import bind, serving, url_of
+from herder.server.listener import Ports, bound, serving, url_of
 from herder.server.prometheus import metrics_route
 from herder.server.responses.background import Background
 from herder.server.routes import api_routes
@@ -16,6 +19,7 @@ from herder.settings.gateway import GatewaySettings
 
 FAREWELL_SECS = 1.0
 """For requests that outlast the grace period to be told so."""
+WARM_UP_SECS = 10.0
 
 
 class Gateway:
@@ -29,37 +33,33 @@ class Gateway:
 
     def __init__(self, settings: GatewaySettings) -> None:
         self._settings = settings
-        self._services = Services(settings)
-        self.fleet = self._services.fleet  # For `herder serve`; not public.
-        self._background = Background(self._services)
-        self._front = Front(settings, self._services.metrics)
+        self._services = services = Services(settings, self._kinship(settings))
+        self.fleet = services.fleet  # For `herder serve`; not public.
+        self._background = Background(services)
+        self._front = Front(settings, services.metrics, services.reloader, services.hooks)
+        self._tls = ServerTls.of(settings.tls_cert_path, settings.tls_key_path, services.reloader)
+        self._health = health_routes(services)
+        self._routes = self._health + api_routes(services, self._background) + dashboard_routes(services)
 
     async def __aenter__(self) -> Self:
-        settings, services = self._settings, self._services
-        health = health_routes(services)
-        ports = [
-            (
-                settings.host,
-                settings.port,
-                "--port",
-                health + api_routes(services, self._background) + dashboard_routes(services),
-            ),
-            (
-                settings.prometheus_host,
-                settings.prometheus_port,
-                "--prometheus-port",
-                [metrics_route(services.meter.read)],
-            ),
-        ]
-        if settings.health_check_port is not None:
-            ports.append((settings.host, settings.health_check_port, "--health-check-port", health))
+        settings, services, front = self._settings, self._services, self._front
         async with contextlib.AsyncExitStack() as stack:
-            sockets = [stack.enter_context(bind(host, port, flag)) for host, port, flag, _ in ports]
-            self.url, self.metrics_url = url_of(sockets[0]), url_of(sockets[1]) + "/metrics"
+            ports = stack.enter_context(self._ports())
+            self.url = url_of(ports.main, secure=self._tls is not None)
+            if ports.metrics:
+                self.metrics_url = url_of(ports.metrics) + "/metrics"
             stack.push_async_callback(services.close)
-            await services.start()
-            for listening, (*_, routes) in zip(sockets, ports, strict=True):
-                await stack.enter_async_context(serving(self._front.application(routes), listening, settings))
+            stack.push_async_callback(front.close)
+            await self._start()
+            for listening, routes, tls in (
+                (ports.main, self._routes, self._tls.context if self._tls else None),
+                (ports.health, self._health, None),
+                (ports.metrics, [metrics_route(services.meter.read)], None),
+            ):
+                if listening:
+                    await stack.enter_async_context(
+                        serving(front.application(routes), listening, settings, tls)
+                    )
             stack.push_async_callback(self._background.close)
             self._running = stack.pop_all()
         return self
@@ -72,13 +72,49 @@ class Gateway:
             self._services.gate.expire_all()
             await self._wait_until_idle(FAREWELL_SECS)
 
+    async def wait_ready(self) -> None:
+        """Returns once some model can be served, and no tokenizer is still on its way."""
+        services = self._services
+        await services.fleet.wait_until(lambda: not services.unready_reason() and not services.formats.busy)
+
+    def _kinship(self, settings: GatewaySettings) -> Kinship:
+        if settings.processes.strip() != "1":
+            raise SetupError("Only `herder launch` runs several processes (--processes)")
+        return Kinship()
+
+    def _ports(self) -> contextlib.AbstractContextManager[Ports]:
+        return bound(self._settings)
+
+    async def _start(self) -> None:
+        await self._services.start()
+
     async def _wait_until_idle(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._front.wait_until_idle()
                 await self._background.wait_until_idle()
 
-    async def wait_ready(self) -> None:
-        """Returns once some model can be served, and no tokenizer is still on its way."""
+
+class GatewayProcess(Gateway):
+    """One of several, on ports that their supervisor has bound. It sets `stopping` if it is cut off."""
+
+    def __init__(self, settings: GatewaySettings, kinship: Kinship, ports: Ports, stopping: asyncio.Event):
+        self._given = kinship, ports
+        super().__init__(settings)
+        assert self._services.peers.hub
+        self._services.peers.hub.on_loss = stopping.set
+
+    def _kinship(self, settings: GatewaySettings) -> Kinship:
+        return self._given[0]
+
+    def _ports(self) -> contextlib.AbstractContextManager[Ports]:
+        return contextlib.nullcontext(self._given[1])
+
+    async def _start(self) -> None:
+        """While others serve, it takes no connection until it has met the workers that they know."""
+        await super()._start()
         services = self._services
-        await services.fleet.wait_until(lambda: not services.unready_reason() and not services.formats.busy)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(WARM_UP_SECS if services.peers.bus.processes else 0):
+                while not await services.decisions.knows_what_others_do() or services.formats.busy:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)

@@ -46,7 +46,8 @@ async def _readiness(services: Services, visit: Visit) -> None:
         return
     members = services.fleet.members.values()
     healthy = sum(member.worker.status is Status.READY for member in members)
-    visit.json({"status": "ready", "healthy_workers": healthy, "total_workers": len(members)})
+    report = {"status": "ready", "healthy_workers": healthy, "total_workers": len(members)}
+    visit.json(report | {"shared_state": shared} if (shared := services.peers.shared_state) else report)
 
 
 class _Discarded:

@@ -9,6 +9,7 @@ from herder.api.dialects import GENERATION_DIALECTS
 from herder.api.embeddings import EmbeddingsDialect
 from herder.api.tokenize import DetokenizeExchange, TokenizeExchange, parse_detokenize, parse_tokenize
 from herder.core.errors import HerderError
+from herder.pipeline.offload import prompt_bytes
 from herder.pipeline.relay import Original
 from herder.server.served import ServingSink, leave_unhosted_to_workers
 from herder.server.services import Services
@@ -55,7 +56,9 @@ async def _generate(services: Services, dialect: Dialect[GenerationExchange], vi
     if exchange.request.stream:
         visit.fail_stream = fail_stream
         visit.reply.keep_open(services.settings.sse_keepalive_secs, sink.heartbeat)
-    async with services.gate.admit(visit.call):
+    async with services.gate.admit(
+        visit.call, exchange.request.model, prompt_bytes(exchange.request, urls=False)
+    ):
         if exchange.request.served:
             tool_events = cast(ServingSink, sink).tool_events
             usage = await services.tools.generate(exchange.request, visit.call, sink, tool_events)
@@ -68,7 +71,9 @@ async def _generate(services: Services, dialect: Dialect[GenerationExchange], vi
 
 async def _embed(services: Services, dialect: EmbeddingsDialect, visit: Visit) -> None:
     exchange, original = await _parse(services, dialect, visit)
-    async with services.gate.admit(visit.call):
+    async with services.gate.admit(
+        visit.call, exchange.request.model, prompt_bytes(exchange.request, urls=False)
+    ):
         vectors, usage = await services.lanes.embed(exchange.request, visit.call, original)
     if not original.answered:
         size = sum(map(len, vectors))

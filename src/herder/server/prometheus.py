@@ -16,11 +16,13 @@ CONTENT_TYPE = "text/plain; version=0.0.4"
 
 def metrics_route(read: Callable[[], Awaitable[Readings]]) -> Route:
     async def scrape(visit: Visit) -> None:
-        readings = await read()
-        families = (_family(name, reading) for name, reading in readings.items())
-        visit.reply.send(await asyncio.to_thread(rendered, families), 200, CONTENT_TYPE)
+        visit.reply.send(await exposition(await read()), 200, CONTENT_TYPE)
 
     return Route("GET", "/metrics", scrape, Access.PUBLIC)
+
+
+async def exposition(readings: Readings) -> bytes:
+    return await asyncio.to_thread(rendered, (_family(name, one) for name, one in readings.items()))
 
 
 def rendered(families: Iterable["Family"]) -> bytes:

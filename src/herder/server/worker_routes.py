@@ -22,10 +22,9 @@ PATCHABLE = ("priority", "cost", "labels", "api_key", "health", *TRANSPORT_FIELD
 
 
 def worker_routes(services: Services) -> list[Route]:
-    fleet = services.fleet
     one = "/workers/{worker_id}"
     return [
-        Route(method, path, partial(handler, fleet), Access.ADMIN, _flat_error)
+        Route(method, path, partial(handler, services), Access.ADMIN, _flat_error)
         for method, path, handler in (
             ("GET", "/workers", _list),
             ("POST", "/workers", _add),
@@ -115,9 +114,11 @@ def _accepted(visit: Visit, member: Member, message: str, **more: str) -> None:
     visit.json({"status": "accepted", "worker_id": member.worker.id, **more, "message": message}, 202)
 
 
-async def _list(fleet: Fleet, visit: Visit) -> None:
+async def _list(services: Services, visit: Visit) -> None:
     model = visit.http.query.get("model")
-    workers = [_view(member) for member in fleet.members.values() if not model or model in member.names]
+    workers = [
+        _view(member) for member in services.fleet.members.values() if not model or model in member.names
+    ]
     counts = Counter(f"{view[key]}_count" for view in workers for key in ("worker_type", "connection_mode"))
     stats = {
         f"{kind}_count": counts[f"{kind}_count"] for kind in (*get_args(Role), *get_args(ConnectionMode))
@@ -125,20 +126,21 @@ async def _list(fleet: Fleet, visit: Visit) -> None:
     visit.json({"workers": workers, "total": len(workers), "stats": stats})
 
 
-async def _show(fleet: Fleet, visit: Visit) -> None:
-    visit.json(_view(_member(fleet, visit)))
+async def _show(services: Services, visit: Visit) -> None:
+    visit.json(_view(_member(services.fleet, visit)))
 
 
-async def _add(fleet: Fleet, visit: Visit) -> None:
-    member = fleet.add(_spec(await _fields(visit)))
+async def _add(services: Services, visit: Visit) -> None:
+    member = services.fleet.add(_spec(await _fields(visit)))
     location = f"/workers/{member.worker.id}"
     visit.reply.add_header("location", location)
+    await services.registrations.share(member, added=True)
     _accepted(visit, member, "It gets requests once it answers", url=member.worker.url, location=location)
 
 
-async def _patch(fleet: Fleet, visit: Visit) -> None:
+async def _patch(services: Services, visit: Visit) -> None:
     changes = await _fields(visit)
-    member = _member(fleet, visit)
+    member = _member(services.fleet, visit)
     fields = msgspec.to_builtins(member.worker.spec)
     for key, value in changes.items():
         if key in PATCHABLE:
@@ -147,32 +149,37 @@ async def _patch(fleet: Fleet, visit: Visit) -> None:
             )
         elif key in fields and value != fields[key]:
             raise InvalidRequest(f"PATCH changes only {', '.join(PATCHABLE)}; use PUT for {key}")
-    fleet.replace(member, _spec(fields))
+    services.fleet.replace(member, _spec(fields))
+    await services.registrations.share(member)
     _accepted(visit, member, "Updated")
 
 
-async def _replace(fleet: Fleet, visit: Visit) -> None:
+async def _replace(services: Services, visit: Visit) -> None:
     fields = await _fields(visit)
-    member = _member(fleet, visit)
-    fleet.replace(member, _spec({"url": member.worker.url} | fields))
+    member = _member(services.fleet, visit)
+    services.fleet.replace(member, _spec({"url": member.worker.url} | fields))
+    await services.registrations.share(member)
     _accepted(visit, member, "Replaced")
 
 
-async def _remove(fleet: Fleet, visit: Visit) -> None:
-    member = _member(fleet, visit)
-    fleet.remove(member)
+async def _remove(services: Services, visit: Visit) -> None:
+    member = _member(services.fleet, visit)
+    services.fleet.remove(member)
+    await services.registrations.share(member)
     _accepted(visit, member, "It is removed once its requests have ended")
 
 
-async def _drain(fleet: Fleet, visit: Visit) -> None:
-    member = _member(fleet, visit)
+async def _drain(services: Services, visit: Visit) -> None:
+    member = _member(services.fleet, visit)
     member.set_draining(True)
+    await services.registrations.share(member)
     _accepted(visit, member, "It gets no new requests")
 
 
-async def _undrain(fleet: Fleet, visit: Visit) -> None:
-    member = _member(fleet, visit)
+async def _undrain(services: Services, visit: Visit) -> None:
+    member = _member(services.fleet, visit)
     if member.leaving:
         raise HerderError("The worker is being removed; add it again", status=409, code="worker_removed")
     member.set_draining(False)
+    await services.registrations.share(member)
     _accepted(visit, member, "It gets requests again")

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from herder.settings.access import AccessSettings, ExtensionSettings, TenantSettings
 from herder.settings.discovery import DiscoverySettings
 from herder.settings.mcp import McpSettings
 from herder.settings.media import MediaSettings
 from herder.settings.routing import RoutingSettings
+from herder.settings.scaling import ScalingSettings
 from herder.settings.schema import setting
 from herder.settings.split import SplitSettings
 from herder.settings.storage import StorageSettings
@@ -25,10 +27,6 @@ class ListenSettings:
     prometheus_host: str = setting("127.0.0.1", "Address of the metrics listener.")
     prometheus_port: int = setting(29000, "Port that serves /metrics.", minimum=0, maximum=65535)
     prometheus_duration_buckets: tuple[float, ...] = setting((), "Histogram buckets, in seconds.")
-    api_key: str | None = setting(None, "Required of clients, and sent to workers with no key of their own.")
-    tenant_api_key: tuple[str, ...] = setting(
-        (), "TENANT:KEY: a further client key, with stored history of its own and no admin routes."
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +48,7 @@ class FleetSettings:
     worker_startup_timeout_secs: float = setting(
         1800, "A worker that has not answered by then is shown as failed, and still probed.", minimum=0
     )
+    log_worker_addresses: bool = setting(False, "Logs name a worker by its URL, and not by its id.")
     load_monitor_interval: float = setting(10, "Seconds between polls of each worker's load.", minimum=0.01)
     disable_load_monitoring: bool = setting(False, "Do not poll loads.")
     upstream_pool_idle_timeout_secs: float = setting(
@@ -123,6 +122,9 @@ class RequestSettings:
     client_stall_timeout_secs: float = setting(
         60, "Drop a client that has taken none of its reply for this long.", minimum=0.01
     )
+    header_read_timeout_secs: float = setting(
+        30, "Close a new connection that has sent no whole request head by then; 0 waits.", minimum=0
+    )
     idle_connection_timeout_secs: float = setting(
         620, "Close a client connection that has had no request for this long; 0 keeps it.", minimum=0
     )
@@ -132,6 +134,9 @@ class RequestSettings:
     )
     max_concurrent_requests: int = setting(
         -1, "Requests served at once; -1 is 1024 a core and at least 4096, 0 is no limit.", minimum=-1
+    )
+    max_background_responses: int = setting(
+        1024, "Unfinished background responses that each process holds; 0 refuses them.", minimum=0
     )
     queue_size: int = setting(100, "Requests that may wait for a place; more get a 429.", minimum=0)
     queue_timeout_secs: float = setting(60, "A request that waited this long gets a 503.", minimum=0)
@@ -170,6 +175,8 @@ class LogSettings:
 @dataclass(frozen=True, kw_only=True)
 class GatewaySettings(
     ListenSettings,
+    AccessSettings,
+    ScalingSettings,
     FleetSettings,
     DiscoverySettings,
     RoutingSettings,
@@ -177,11 +184,13 @@ class GatewaySettings(
     HealthSettings,
     ModelSettings,
     RequestSettings,
+    TenantSettings,
     RetrySettings,
     StorageSettings,
     McpSettings,
     MediaSettings,
     SenderSettings,
+    ExtensionSettings,
     LogSettings,
 ):
     pass

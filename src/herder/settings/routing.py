@@ -16,6 +16,7 @@ PolicyName = Literal[
     "consistent_hashing",
     "manual",
     "bucket",
+    "plugin",
 ]
 AssignmentMode = Literal["random", "min_load", "min_group", "delegate"]
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 T = TypeVar("T")
 
 VARIABLE_PREFIX = "HERDER_"
-_SECRET_FLAG = re.compile(r"api-key|password|secret|-url$")
+_SECRET_FLAG = re.compile(r"api-key(?!s?-file)|password|secret|-url$")
 
 
 @dataclass(frozen=True)

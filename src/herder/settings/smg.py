@@ -47,19 +47,17 @@ _IGNORED = (
     ),
     ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
     ("--policy chooses among the ranks that --dp-aware registers", "--dp-minimum-tokens-scheduler"),
-    # The rest only tune a feature whose own flag is refused.
     (
         "Herder bounds each request's media and the requests in flight, and logs no timings",
         "--multimodal-max-inflight-bytes= --log-mm-timing",
     ),
-    ("Herder has a fixed bound on background responses", "--max-background-responses="),
+    # These only tune a feature whose own flag is refused.
     (
         "it tunes the Oracle backend, which Herder lacks",
         "--oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=",
     ),
     ("it tunes the RL routes, which Herder lacks", "--rl-control-timeout-secs= --rl-fanout-concurrency="),
-    ("it tunes priority classes, which Herder lacks", "--priority-scheduler-tenant-metric-top-n="),
-    ("it tunes tracing, which Herder lacks", "--otlp-traces-endpoint="),
+    ("the scheduler's metrics go by class, not by tenant", "--priority-scheduler-tenant-metric-top-n="),
     (
         "it tunes the gateway mesh, which Herder lacks",
         "--mesh-server-name= --mesh-host= --mesh-advertise-host= --mesh-port=",
@@ -74,32 +72,13 @@ _REFUSED = (
         --oracle-password= --oracle-external-auth""",
     ),
     ("Herder makes and migrates its own tables, whose names are fixed", "--schema-config="),
-    ("Herder does not run WebAssembly modules", "--enable-wasm --storage-hook-wasm-path="),
+    (
+        "Herder does not run WebAssembly modules; use Python hooks, with --plugins",
+        "--enable-wasm --storage-hook-wasm-path=",
+    ),
     ("Herder has no RL routes; call the workers directly", "--enable-rl"),
-    ("Herder does not serve TLS; end it in a proxy in front", "--tls-cert-path= --tls-key-path="),
-    ("Herder sends no CORS headers; add them in a proxy in front", "--cors-allowed-origins..."),
     (
-        "Herder has no separate deadline for request heads; set one in a proxy in front",
-        "--header-read-timeout-secs=0|30",
-    ),
-    (
-        "Herder knows a tenant only by its key; use --tenant-api-key",
-        "--trust-tenant-header --tenant-header-name=x-smg-tenant-id",
-    ),
-    ("Herder has no limits per tenant", "--tenant-rate-limit-enabled --tenant-rate-limit-config="),
-    (
-        "Herder has no priority classes; --max-concurrent-requests admits requests in order",
-        """--priority-scheduler-enabled --priority-scheduler-config=
-        --priority-scheduler-default-max-class=default""",
-    ),
-    (
-        "Herder has no separate credentials or audit log for admin routes; use --api-key",
-        """--control-plane-api-keys... --control-plane-audit-enabled --jwt-issuer= --jwt-audience=
-        --jwt-jwks-uri= --jwt-role-mapping...""",
-    ),
-    ("Herder exports no traces", "--enable-trace"),
-    (
-        "Herder has no gateway mesh; replicas run independently",
+        "Herder has no gateway mesh; replicas share state through --state-url",
         """--enable-mesh --mesh-peer-urls... --router-selector... --mesh-tls-ca-cert= --mesh-tls-cert=
         --mesh-tls-key=""",
     ),

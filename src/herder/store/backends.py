@@ -1,9 +1,9 @@
 """From the settings to a store. A database's driver is imported only if it is chosen."""
 
 import logging
-from importlib.util import find_spec
 
 from herder.core.errors import SetupError
+from herder.core.extras import require_extra
 from herder.settings.storage import StorageSettings
 from herder.store.backend import Backend
 from herder.store.base import Store
@@ -42,7 +42,7 @@ def backend_for(settings: StorageSettings) -> tuple[Backend | None, float]:
             bounds = settings.history_memory_max_responses, settings.history_memory_max_items
             return MemoryBackend(*bounds), LOCAL_TIMEOUT_SECS
         case "postgres":
-            _require("asyncpg", extra="postgres")
+            require_extra("postgres")
             from herder.store.sql.postgres import Postgres
 
             timeout = settings.postgres_op_timeout_secs
@@ -50,7 +50,7 @@ def backend_for(settings: StorageSettings) -> tuple[Backend | None, float]:
                 Postgres(settings.postgres_db_url or "", settings.postgres_pool_max, timeout)
             ), timeout
         case "redis":
-            _require("redis", extra="redis")
+            require_extra("redis")
             from herder.store.redis.backend import RedisBackend
 
             timeout = settings.redis_op_timeout_secs
@@ -69,9 +69,3 @@ def retention_secs(settings: StorageSettings) -> float:
     if days is None:
         days = {"sqlite": 30, "redis": 30, "memory": 1}.get(backend, 0)
     return days * DAY_SECS
-
-
-def _require(module: str, *, extra: str) -> None:
-    if find_spec(module) is None:
-        advice = f'in Herder\'s source folder, run: pip install ".[{extra}]"'
-        raise SetupError(f"--history-backend {extra} needs {module}, which is not installed; {advice}")

@@ -1,6 +1,6 @@
 """The gateway's view of stored history, whichever database holds it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from herder.core.call import Call
 from herder.core.errors import NotFound
@@ -27,6 +27,8 @@ class Store:
     ) -> None:
         self.enabled = backend is not None
         """If not, creating and finishing a response do nothing, and every other method says why it cannot."""
+        self.screen: Callable[[Call, bytes], Awaitable[bytes]] | None = None
+        """May replace each record on its way in."""
         self._link = Link(backend, timeout_secs)
         self._upkeep = Upkeep(self._link, lease_secs, retention_secs)
 
@@ -45,6 +47,7 @@ class Store:
     ) -> None:
         """Saves a running response with its own input only. It must then be finished or abandoned."""
         if self.enabled:
+            body, input = await self._screened(call, body, input)
             key, draft = Key(call.tenant, id), Draft(parent_id, body, input, call.storage_context)
             await self._link.run(lambda db: db.create_response(key, draft, self._upkeep.lease_secs))
             self._upkeep.hold(key)
@@ -59,7 +62,13 @@ class Store:
         if not self.enabled:
             return False
         key = Key(call.tenant, id)
-        return await self._upkeep.finish(key, lambda db: db.finish_response(key, body, output, events))
+        try:
+            screened = await self._screened(call, body, output)
+        except BaseException:
+            self._upkeep.abandon(key)
+            raise
+        kept = events if screened == (body, output) else ()  # They hold what was replaced.
+        return await self._upkeep.finish(key, lambda db: db.finish_response(key, *screened, kept))
 
     def abandon_response(self, call: Call, id: str) -> None:
         """Lets an unfinished response read as orphaned. It is safe to call on every exit."""
@@ -106,6 +115,7 @@ class Store:
 
     async def create_conversation(self, call: Call, id: str, body: bytes, items: Sequence[Item] = ()) -> None:
         _check_distinct(items)
+        body, items = await self._screened(call, body, items)
         key = Key(call.tenant, id)
         await self._link.run(lambda db: db.create_conversation(key, body, items, call.storage_context))
 
@@ -113,6 +123,7 @@ class Store:
         return await self._link.run(lambda db: db.get_conversation(Key(call.tenant, id)))
 
     async def update_conversation(self, call: Call, id: str, body: bytes) -> None:
+        body, _ = await self._screened(call, body, ())
         await self._link.run(lambda db: db.update_conversation(Key(call.tenant, id), body))
 
     async def delete_conversation(self, call: Call, id: str) -> None:
@@ -121,6 +132,7 @@ class Store:
     async def append_items(self, call: Call, id: str, items: Sequence[Item]) -> None:
         """Adds all of them, side by side, or none. An id that the conversation has is an `InvalidRequest`."""
         _check_distinct(items)
+        _, items = await self._screened(call, b"", items)
         await self._link.run(lambda db: db.append_items(Key(call.tenant, id), items, call.storage_context))
 
     async def list_items(
@@ -142,6 +154,12 @@ class Store:
     async def delete_item(self, call: Call, id: str, item_id: str) -> None:
         if not await self._link.run(lambda db: db.delete_item(Key(call.tenant, id), item_id)):
             raise missing("Item", item_id)
+
+    async def _screened(self, call: Call, body: bytes, items: Sequence[Item]) -> tuple[bytes, Sequence[Item]]:
+        if (screen := self.screen) is None:
+            return body, items
+        screened = [Item(item.id, await screen(call, item.body)) for item in items]
+        return await screen(call, body), items if screened == list(items) else screened
 
 
 def _check_distinct(items: Sequence[Item]) -> None:

@@ -129,10 +129,10 @@ async def test_only_background_responses_are_cancelled_or_streamed_again(rig):
     assert [(reply.status, "background" in reply.raw) for reply in replies] == [(400, True)] * 2
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_RUNS", 1), ("MAX_HELD_BYTES", 100)])
-async def test_their_number_and_size_are_bounded(rig, monkeypatch, limit, value):
-    monkeypatch.setattr(background, limit, value)
-    worker, client = await start(rig)
+@pytest.mark.parametrize(("count", "size"), [(1, 10**9), (1000, 100)])
+async def test_their_number_and_size_are_bounded(rig, monkeypatch, count, size):
+    monkeypatch.setattr(background, "MAX_HELD_BYTES", size)
+    worker, client = await start(rig, max_background_responses=count)
     worker.hold()
     first = await create(client, background=True)
 

@@ -12,7 +12,7 @@ from tests.formats.chat.rig import HARMONY, write_agent_model
 from tests.media.checkpoints import write_qwen
 from tests.media.samples import RED, data_url, png
 from tests.server.responses.agent import RESPONSES, create, text_of
-from tests.server.split.fleets import open_fleet
+from tests.server.split.fleets import ROLES, open_fleet
 from tests.server.tool_model import TEMPLATE
 
 pytestmark = pytest.mark.slow
@@ -73,13 +73,13 @@ async def test_a_chain_continues_and_an_unstored_response_is_not_kept(rig, agent
 
 @pytest.mark.parametrize(("names", "topology"), FLEETS)
 async def test_cancelling_stops_whichever_leg_is_at_work(rig, agent, names, topology):
-    fleet = await open_fleet(rig, names, topology, options=agent)
-
-    for role, (worker,) in fleet.roles.items():
+    for role in ROLES[topology]:
+        # A fleet each, since a cancelled request's parallel leg may reach its worker late.
+        fleet = await open_fleet(rig, names, topology, options=agent)
+        (worker,) = fleet.roles[role]
         worker.hold(after=1 if role == "decode" else 0, times=1)
-        before = len(worker.calls)
         response = await create(fleet.client, input=question(role, topology), background=True)
-        call = await worker.called(before + 1, sent=1 if role == "decode" else 0)
+        call = await worker.called(1, sent=1 if role == "decode" else 0)
 
         cancelled = await fleet.client.post(f"{RESPONSES}/{response['id']}/cancel")
 

@@ -22,7 +22,7 @@ MAX_REFUSAL_BYTES = 2**16
 async def open_socket(
     client: HttpClient, target: str, headers: Mapping[str, str], protocols: Sequence[str]
 ) -> AsyncIterator[WorkerSocket]:
-    endpoint = client._endpoint
+    endpoint = client.endpoint
     url = f"{'wss' if endpoint.tls else 'ws'}://{endpoint.authority.decode()}{target}"
     timeout = aiohttp.ClientTimeout(total=HANDSHAKE_SECS, sock_connect=CONNECT_TIMEOUT)
     async with aiohttp.ClientSession(timeout=timeout, middlewares=[_refuse_unless_upgraded]) as session:

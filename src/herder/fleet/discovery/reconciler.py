@@ -78,7 +78,7 @@ class Reconciler:
 
         for origin in own.keys() - wanted.keys():
             for member in own[origin]:
-                log.info("Worker %s is no longer discovered; draining it", member.worker.url)
+                log.info("Worker %s is no longer discovered; draining it", member.worker.name)
                 self._fleet.remove(member)
                 self._removed.add((self._source, "reconciled"))
         for origin, found in wanted.items():
@@ -102,9 +102,10 @@ class Reconciler:
         present = {member.worker.url for member in members}
         for url in urls:
             if url not in present:
-                self._fleet.add(replace(found.spec, url=url)).origin = found.origin
+                member = self._fleet.add(replace(found.spec, url=url))
+                member.origin = found.origin
                 self._added.add((self._source, "success"))
-                log.info("Discovered %s worker %s", found.spec.worker_type, url)
+                log.info("Discovered %s worker %s", found.spec.worker_type, member.worker.name)
 
     def _update(self, member: Member, wanted: WorkerSpec) -> None:
         worker = member.worker

@@ -93,116 +93,112 @@ _INKLING = CallSyntax(
 )
 
 # Of the formats that read a template's call equally well, detection takes the first.
-TOOL_FORMATS: Mapping[str, ToolFormat] = MappingProxyType(
-    {
-        "qwen": _format(CallSyntax(open="<tool_call>\n", body=Envelope(), close="\n</tool_call>")),
-        "functionary_v31": _format(_FUNCTION_TAG),
-        "qwen_xml": _format(_functions("tool_call", padded=True)),
-        "seed_oss": _format(_functions("seed:tool_call", padded=False)),
-        "glm47_moe": _format(_GLM, _GLM_JSON),
-        "hy_v4": _format(
-            *(replace(each, open="<tool_calls>", close="</tool_calls>") for each in (_GLM, _GLM_JSON))
+TOOL_FORMATS: dict[str, ToolFormat] = {
+    "qwen": _format(CallSyntax(open="<tool_call>\n", body=Envelope(), close="\n</tool_call>")),
+    "functionary_v31": _format(_FUNCTION_TAG),
+    "qwen_xml": _format(_functions("tool_call", padded=True)),
+    "seed_oss": _format(_functions("seed:tool_call", padded=False)),
+    "glm47_moe": _format(_GLM, _GLM_JSON),
+    "hy_v4": _format(
+        *(replace(each, open="<tool_calls>", close="</tool_calls>") for each in (_GLM, _GLM_JSON))
+    ),
+    "mistral": _format(
+        CallSyntax(head="[TOOL_CALLS]{name}[ARGS]", body=Arguments()),
+        CallSyntax(head="[TOOL_CALLS]{name}[CALL_ID]{_}[ARGS]", body=Arguments()),
+        CallSyntax(head="[TOOL_CALLS]{name}{here}{", body=Arguments()),
+        _list("[TOOL_CALLS] "),
+        ids="short",
+    ),
+    "deepseek": _format(_deepseek("function<｜tool▁sep｜>{name}\n```json\n", "\n```")),
+    "deepseek31": _format(_deepseek("{name}<｜tool▁sep｜>")),
+    "deepseek32": _format(_invokes("function_calls", "｜DSML｜", typed=True)),
+    "deepseek_v4": _format(_invokes("tool_calls", "｜DSML｜", typed=True)),
+    "deepseek_v41": _format(_invokes("calls", "｜DSML｜ ", typed=True)),
+    "step3": _format(
+        CallSyntax(
+            open="<｜tool_calls_begin｜>",
+            head='<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="{name}">',
+            body=Tagged('<steptml:parameter name="{key}">', "</steptml:parameter>"),
+            tail="</steptml:invoke><｜tool_call_end｜>",
+            close="<｜tool_calls_end｜>",
+        )
+    ),
+    "kimik2": _format(_kimi("functions."), _kimi(""), ids="indexed"),
+    "kimi_k3": _format(
+        CallSyntax(
+            open="<|open|>tools<|sep|>",
+            head='<|open|>call tool="{name}" index="{_}"<|sep|>',
+            body=Tagged('<|open|>argument key="{key}" type="{type}"<|sep|>', "<|close|>argument<|sep|>"),
+            tail="<|close|>call<|sep|>",
+            close="<|close|>tools<|sep|>",
         ),
-        "mistral": _format(
-            CallSyntax(head="[TOOL_CALLS]{name}[ARGS]", body=Arguments()),
-            CallSyntax(head="[TOOL_CALLS]{name}[CALL_ID]{_}[ARGS]", body=Arguments()),
-            CallSyntax(head="[TOOL_CALLS]{name}{here}{", body=Arguments()),
-            _list("[TOOL_CALLS] "),
-            ids="short",
+        noise=_K3_TEXT,
+    ),
+    "minimax_m2": _format(replace(_invokes(""), open="<minimax:tool_call>\n", close="</minimax:tool_call>")),
+    "minimax_m3": _format(
+        CallSyntax(
+            open=f"{_M3}<tool_call>",
+            head=f'{_M3}<invoke name="{{name}}">',
+            body=Elements(_M3),
+            tail=f"{_M3}</invoke>",
+            close=f"{_M3}</tool_call>",
+        )
+    ),
+    "cohere": _format(_list("<|START_ACTION|> ", " <|END_ACTION|>", _COHERE), noise=_COHERE_TEXT),
+    "command_r": _format(_list("Action:\n```json\n", "\n```", _COHERE, certain=False)),
+    "gemma4": _format(
+        CallSyntax(head="<|tool_call>call:{name}{here}{", body=Arguments(GEMMA), tail="<tool_call|>"),
+        noise=('<|"|>',),
+    ),
+    "function_gemma": _format(
+        CallSyntax(
+            head="<start_function_call>call:{name}{here}{",
+            body=Arguments(FUNCTION_GEMMA),
+            tail="<end_function_call>",
         ),
-        "deepseek": _format(_deepseek("function<｜tool▁sep｜>{name}\n```json\n", "\n```")),
-        "deepseek31": _format(_deepseek("{name}<｜tool▁sep｜>")),
-        "deepseek32": _format(_invokes("function_calls", "｜DSML｜", typed=True)),
-        "deepseek_v4": _format(_invokes("tool_calls", "｜DSML｜", typed=True)),
-        "deepseek_v41": _format(_invokes("calls", "｜DSML｜ ", typed=True)),
-        "step3": _format(
-            CallSyntax(
-                open="<｜tool_calls_begin｜>",
-                head='<｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="{name}">',
-                body=Tagged('<steptml:parameter name="{key}">', "</steptml:parameter>"),
-                tail="</steptml:invoke><｜tool_call_end｜>",
-                close="<｜tool_calls_end｜>",
-            )
-        ),
-        "kimik2": _format(_kimi("functions."), _kimi(""), ids="indexed"),
-        "kimi_k3": _format(
-            CallSyntax(
-                open="<|open|>tools<|sep|>",
-                head='<|open|>call tool="{name}" index="{_}"<|sep|>',
-                body=Tagged('<|open|>argument key="{key}" type="{type}"<|sep|>', "<|close|>argument<|sep|>"),
-                tail="<|close|>call<|sep|>",
-                close="<|close|>tools<|sep|>",
-            ),
-            noise=_K3_TEXT,
-        ),
-        "minimax_m2": _format(
-            replace(_invokes(""), open="<minimax:tool_call>\n", close="</minimax:tool_call>")
-        ),
-        "minimax_m3": _format(
-            CallSyntax(
-                open=f"{_M3}<tool_call>",
-                head=f'{_M3}<invoke name="{{name}}">',
-                body=Elements(_M3),
-                tail=f"{_M3}</invoke>",
-                close=f"{_M3}</tool_call>",
-            )
-        ),
-        "cohere": _format(_list("<|START_ACTION|> ", " <|END_ACTION|>", _COHERE), noise=_COHERE_TEXT),
-        "command_r": _format(_list("Action:\n```json\n", "\n```", _COHERE, certain=False)),
-        "gemma4": _format(
-            CallSyntax(head="<|tool_call>call:{name}{here}{", body=Arguments(GEMMA), tail="<tool_call|>"),
-            noise=('<|"|>',),
-        ),
-        "function_gemma": _format(
-            CallSyntax(
-                head="<start_function_call>call:{name}{here}{",
-                body=Arguments(FUNCTION_GEMMA),
-                tail="<end_function_call>",
-            ),
-            noise=("<escape>",),
-        ),
-        "inkling": _format(
-            _INKLING,
-            replace(_INKLING, head="<|message_model|>{_}" + _INKLING.head),
-            noise=_INKLING_TEXT,
-            lead="<|message_model|>",
-        ),
-        "apertus": _format(_list("<|tools_prefix|>", "<|tools_suffix|>", Keyed())),
-        "apriel": _format(_list("<tool_calls> ", " </tool_calls>")),
-        "granite": _format(_list("<|tool_call|> "), _list("<tool_call> ")),
-        "gigachat3": _format(
-            CallSyntax(head="<|function_call|>{here} {", body=Envelope()),
-            CallSyntax(head="<|message_sep|>\n\nfunction call<|role_sep|>\n{here}{", body=Envelope()),
-        ),
-        "firefunction": _format(_list("functools", certain=False)),
-        "functionary": _format(
-            CallSyntax(head=">>>{name}{eol}", body=Arguments(), certain=False),
-            noise=(">>>all{eol}",),
-            lead=">>>",
-        ),
-        "lfm2": _format(_pythonic("<|tool_call_start|>", "<|tool_call_end|>")),
-        "olmo3": _format(
-            CallSyntax(
-                open="<function_calls>",
-                head="{name}(",
-                body=Keywords(),
-                separator="\n",
-                close="</function_calls>",
-            )
-        ),
-        "pythonic": _format(_pythonic(), _pythonic("<|python_start|>", "<|python_end|>")),
-        "llama": _format(
-            replace(BARE_OBJECT, body=_LLAMA),
-            CallSyntax(open="<|python_tag|>", body=_LLAMA, separator="; "),
-            replace(_FUNCTION_TAG, certain=False),
-        ),
-        "json": _format(BARE_OBJECT, BARE_LIST),
-        "sarashina": _format(
-            _list("<|tool_calls|>", body=Envelope(notation=PYTHON)),
-            _list("", body=Envelope(notation=PYTHON), certain=False),
-        ),
-    }
-)
+        noise=("<escape>",),
+    ),
+    "inkling": _format(
+        _INKLING,
+        replace(_INKLING, head="<|message_model|>{_}" + _INKLING.head),
+        noise=_INKLING_TEXT,
+        lead="<|message_model|>",
+    ),
+    "apertus": _format(_list("<|tools_prefix|>", "<|tools_suffix|>", Keyed())),
+    "apriel": _format(_list("<tool_calls> ", " </tool_calls>")),
+    "granite": _format(_list("<|tool_call|> "), _list("<tool_call> ")),
+    "gigachat3": _format(
+        CallSyntax(head="<|function_call|>{here} {", body=Envelope()),
+        CallSyntax(head="<|message_sep|>\n\nfunction call<|role_sep|>\n{here}{", body=Envelope()),
+    ),
+    "firefunction": _format(_list("functools", certain=False)),
+    "functionary": _format(
+        CallSyntax(head=">>>{name}{eol}", body=Arguments(), certain=False),
+        noise=(">>>all{eol}",),
+        lead=">>>",
+    ),
+    "lfm2": _format(_pythonic("<|tool_call_start|>", "<|tool_call_end|>")),
+    "olmo3": _format(
+        CallSyntax(
+            open="<function_calls>",
+            head="{name}(",
+            body=Keywords(),
+            separator="\n",
+            close="</function_calls>",
+        )
+    ),
+    "pythonic": _format(_pythonic(), _pythonic("<|python_start|>", "<|python_end|>")),
+    "llama": _format(
+        replace(BARE_OBJECT, body=_LLAMA),
+        CallSyntax(open="<|python_tag|>", body=_LLAMA, separator="; "),
+        replace(_FUNCTION_TAG, certain=False),
+    ),
+    "json": _format(BARE_OBJECT, BARE_LIST),
+    "sarashina": _format(
+        _list("<|tool_calls|>", body=Envelope(notation=PYTHON)),
+        _list("", body=Envelope(notation=PYTHON), certain=False),
+    ),
+}
 
 TOOL_ALIASES: Mapping[str, str] = MappingProxyType(
     {
@@ -223,27 +219,23 @@ TOOL_ALIASES: Mapping[str, str] = MappingProxyType(
 
 _THINK = ThoughtFormat("<think>", "</think>")
 
-THOUGHT_FORMATS: Mapping[str, ThoughtFormat] = MappingProxyType(
-    {
-        "granite": replace(_THINK, answer="<response>", noise=("</response>{here} {end}",)),
-        "base": _THINK,
-        "deepseek_r1": replace(_THINK, starts_inside=True),
-        "seed_oss": ThoughtFormat("<seed:think>", "</seed:think>"),
-        "minimax_m3": ThoughtFormat("<mm:think>", "</mm:think>"),
-        "kimi": ThoughtFormat("◁think▷", "◁/think▷"),
-        "mistral": ThoughtFormat("[THINK]", "[/THINK]"),
-        "apertus": ThoughtFormat("<|inner_prefix|>", "<|inner_suffix|>", repeats=True),
-        "apriel": ThoughtFormat(
-            "Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", noise=("[END FINAL RESPONSE]",)
-        ),
-        "cohere_cmd": ThoughtFormat("<|START_THINKING|>", "<|END_THINKING|>", noise=_COHERE_TEXT),
-        "gemma4": ThoughtFormat("<|channel>thought", "<channel|>", repeats=True),
-        "kimi_k3": ThoughtFormat("<|open|>think<|sep|>", "<|close|>think<|sep|>", noise=_K3_TEXT),
-        "inkling": ThoughtFormat(
-            "<|content_thinking|>", "<|end_message|>", repeats=True, noise=_INKLING_TEXT
-        ),
-    }
-)
+THOUGHT_FORMATS: dict[str, ThoughtFormat] = {
+    "granite": replace(_THINK, answer="<response>", noise=("</response>{here} {end}",)),
+    "base": _THINK,
+    "deepseek_r1": replace(_THINK, starts_inside=True),
+    "seed_oss": ThoughtFormat("<seed:think>", "</seed:think>"),
+    "minimax_m3": ThoughtFormat("<mm:think>", "</mm:think>"),
+    "kimi": ThoughtFormat("◁think▷", "◁/think▷"),
+    "mistral": ThoughtFormat("[THINK]", "[/THINK]"),
+    "apertus": ThoughtFormat("<|inner_prefix|>", "<|inner_suffix|>", repeats=True),
+    "apriel": ThoughtFormat(
+        "Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", noise=("[END FINAL RESPONSE]",)
+    ),
+    "cohere_cmd": ThoughtFormat("<|START_THINKING|>", "<|END_THINKING|>", noise=_COHERE_TEXT),
+    "gemma4": ThoughtFormat("<|channel>thought", "<channel|>", repeats=True),
+    "kimi_k3": ThoughtFormat("<|open|>think<|sep|>", "<|close|>think<|sep|>", noise=_K3_TEXT),
+    "inkling": ThoughtFormat("<|content_thinking|>", "<|end_message|>", repeats=True, noise=_INKLING_TEXT),
+}
 
 THOUGHT_ALIASES: Mapping[str, str] = MappingProxyType(
     {
@@ -266,6 +258,14 @@ def tool_format(name: str) -> ToolFormat | None:
 def thought_format(name: str) -> ThoughtFormat | None:
     name = _resolve(name, THOUGHT_FORMATS, THOUGHT_ALIASES, "reasoning")
     return THOUGHT_FORMATS.get(name)
+
+
+def add_format(name: str, format: ToolFormat | ThoughtFormat) -> None:
+    """For plugins, before any model is loaded."""
+    if isinstance(format, ToolFormat):
+        TOOL_FORMATS[name.strip().lower()] = format
+    else:
+        THOUGHT_FORMATS[name.strip().lower()] = format
 
 
 def _resolve(name: str, formats: Mapping[str, object], aliases: Mapping[str, str], kind: str) -> str:

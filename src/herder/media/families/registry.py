@@ -1,6 +1,6 @@
 """Which family a checkpoint belongs to. A family's module, and Pillow with it, is imported on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import MappingProxyType
 
@@ -8,7 +8,7 @@ from herder.core.errors import SetupError
 from herder.media.families.base import Family
 from herder.media.families.checkpoint import FILES, Checkpoint
 
-__all__ = ["FILES", "load_family"]
+__all__ = ["FILES", "add_family", "load_family"]
 
 _BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
     {
@@ -38,18 +38,31 @@ _BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
 )
 
 
+_ADDED: dict[str, Callable[[Checkpoint], Family | None]] = {}
+
+
+def add_family(model_type: str, family: str | Callable[[Checkpoint], Family | None]) -> None:
+    """For plugins. A string is the known `model_type` that this one is preprocessed as."""
+    if isinstance(family, str) and family not in _BY_MODEL_TYPE:
+        raise ValueError(f"no family is known for the model_type {family!r}")
+    _ADDED[model_type] = _built_in(family) if isinstance(family, str) else family
+
+
+def _built_in(model_type: str) -> Callable[[Checkpoint], Family | None]:
+    module, _, name = _BY_MODEL_TYPE[model_type].partition(":")
+    return lambda checkpoint: getattr(import_module(f"{__package__}.{module}"), name)(checkpoint)
+
+
 def load_family(files: Mapping[str, bytes]) -> Family | None:
     """`files` holds those of `FILES` that the checkpoint has. None: its media, if any, are not known here."""
     checkpoint = Checkpoint.of(files)
     model_type = str(checkpoint.model.get("model_type"))
-    if model_type not in _BY_MODEL_TYPE or not checkpoint.image.get("do_resize", True):
+    known = model_type in _ADDED or model_type in _BY_MODEL_TYPE
+    if not known or not checkpoint.image.get("do_resize", True):
         return None
-    module, _, name = _BY_MODEL_TYPE[model_type].partition(":")
-    build = getattr(import_module(f"{__package__}.{module}"), name)
     try:
-        family: Family | None = build(checkpoint)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return (_ADDED.get(model_type) or _built_in(model_type))(checkpoint)
+    except Exception as error:
         raise SetupError(
             f"The {model_type} checkpoint's preprocessing settings are unusable: {error!r}"
         ) from error
-    return family

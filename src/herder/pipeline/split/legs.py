@@ -120,8 +120,14 @@ class Transfer:
         self._metrics.outcomes.add((legs.run.pool.model, "empty" if cause else "moved"))
         if cause:
             self._metrics.transfer_failures.add(())
-            route = f"{legs.prefill.worker.url} to {legs.decode.worker.url}"
-            log.warning("Request %s moved no KV from %s: %s", legs.run.call.id, route, cause)
+            route = f"{legs.prefill.worker.name} to {legs.decode.worker.name}"
+            log.warning(
+                "Request %s moved no KV from %s: %s",
+                legs.run.call.id,
+                route,
+                cause,
+                extra=legs.run.call.logged,
+            )
 
     async def side_by_side(
         self,

@@ -5,8 +5,10 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from herder.api.responses.shapes import Json
 from herder.core.call import Call
 from herder.core.errors import HerderError, NotFound, Unavailable
+from herder.server.responses.elsewhere import Elsewhere
 from herder.server.responses.generation import Generation
 from herder.server.responses.journal import Journal
 from herder.server.services import Services
@@ -14,7 +16,6 @@ from herder.store.records import State
 
 log = logging.getLogger(__name__)
 
-MAX_RUNS = 1024
 MAX_HELD_BYTES = 512 * 2**20
 """Of the requests and the history behind them."""
 STORE_CHECK_SECS = 5.0
@@ -36,8 +37,12 @@ class BackgroundRun:
         # A task that is cancelled before its first step never gets to record that.
         asyncio.get_running_loop().call_soon(cancel)
 
-    async def ended(self) -> None:
+    async def cancel(self) -> None:
+        self.stop()
         await asyncio.wait([self.task])
+
+    def snapshot(self) -> Json:
+        return self.generation.final or self.generation.writer.snapshot()
 
     async def _run(self) -> None:
         try:
@@ -45,7 +50,7 @@ class BackgroundRun:
         except HerderError:
             pass
         except Exception:
-            log.exception("Request %s failed", self.generation.call.id)
+            log.exception("Request %s failed", self.generation.call.id, extra=self.generation.call.logged)
         finally:
             self.journal.close()
 
@@ -57,6 +62,7 @@ class Background:
         self._count = 0
         self._held_bytes = 0
         self._watch: asyncio.Task[None] | None = None
+        self.elsewhere = Elsewhere(services.peers.bus, self._runs)
         services.metrics.gauge(
             "herder_background_responses",
             "Unfinished background responses.",
@@ -93,7 +99,9 @@ class Background:
     @contextlib.contextmanager
     def _room(self, size: int) -> Iterator[None]:
         self._services.gate.refuse_if_draining()
-        if self._count >= MAX_RUNS or (self._count and self._held_bytes + size > MAX_HELD_BYTES):
+        if self._count >= self._services.settings.max_background_responses or (
+            self._count and self._held_bytes + size > MAX_HELD_BYTES
+        ):
             message = "The gateway holds as many background responses as it can"
             raise HerderError(message, status=429, code="too_many_background_responses", retry_after=1)
         self._hold(1, size)
@@ -107,7 +115,7 @@ class Background:
         self._held_bytes += size
 
     async def _follow_store(self) -> None:
-        """Stops the runs that were cancelled or deleted by way of another gateway."""
+        """Stops the runs that were cancelled or deleted by way of a gateway that could not reach this one."""
         while self._runs:
             await asyncio.sleep(STORE_CHECK_SECS)
             for (_, id), run in list(self._runs.items()):

@@ -6,6 +6,7 @@ from herder.api.responses.events import event, state_event
 from herder.api.responses.shapes import Json
 from herder.core.errors import HerderError
 from herder.server.responses.background import BackgroundRun
+from herder.server.responses.elsewhere import Elsewhere
 from herder.server.responses.history import History, is_running
 from herder.server.responses.journal import unpack
 from herder.server.services import Services
@@ -13,6 +14,7 @@ from herder.server.visit import Visit
 from herder.store.records import State
 
 POLL_SECS = 0.5
+LAST_EVENTS = tuple(b"event: response.%b\n" % end for end in (b"completed", b"incomplete", b"failed"))
 HEARTBEAT_ROOM = 2**20
 """A journal of this size takes no more heartbeats, each of which holds the whole response."""
 
@@ -48,11 +50,13 @@ class Follower:
         while events := await run.journal.read(self._next):
             await self._send(events)
 
-    async def replay(self, response: Json) -> None:
-        """Of a response that has ended, or that another gateway runs: its events come when it has ended."""
+    async def replay(self, response: Json, elsewhere: Elsewhere) -> None:
+        """Of a response that has ended, or that runs elsewhere. What no peer gives comes from the store."""
         services, call = self._services, self._visit.call
         if is_running(response):
-            response = await self._wait_for_end(response)
+            if (ended := await self._wait_for_end(response, elsewhere)) is None:
+                return
+            response = ended
         blocks = await services.store.get_events(call, response["id"])
         self._visit.reply.write(b"")
         count = 0
@@ -68,7 +72,8 @@ class Follower:
         if self._next == count:
             await self._send([state_event(response, count)])
 
-    async def _wait_for_end(self, running: Json) -> Json:
+    async def _wait_for_end(self, running: Json, elsewhere: Elsewhere) -> Json | None:
+        """None if the last event has been sent."""
         reply, call, response = self._visit.reply, self._visit.call, running
 
         def fail(error: HerderError) -> None:
@@ -80,11 +85,19 @@ class Follower:
                 self._repeat(running)
 
         self._visit.fail_stream = fail
-        await self._announce(running)
+        reply.write(b"")
         reply.keep_open(self._services.settings.sse_keepalive_secs, heartbeat)
+        if found := await elsewhere.find(call, running["id"]):
+            while (events := await elsewhere.events(found[0], call, running["id"], self._next)) is not None:
+                if events:
+                    await self._send(events)
+                    if events[-1].startswith(LAST_EVENTS):
+                        return None
+        await self._announce(running)
         while is_running(response):
-            await asyncio.sleep(POLL_SECS)
-            if await self._services.store.get_state(call, running["id"]) is not State.RUNNING:
+            if await self._services.store.get_state(call, running["id"]) is State.RUNNING:
+                await asyncio.sleep(POLL_SECS)
+            else:
                 response = await History(self._services, call).response(running["id"])
         return response
 

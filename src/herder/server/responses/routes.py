@@ -89,19 +89,15 @@ class _Responses:
         response = await self._response(visit)
         if not response["background"]:
             raise invalid("stream", "only a background response can be streamed again")
-        return await follower.replay(response)
+        return await follower.replay(response, self._background.elsewhere)
 
     async def delete(self, visit: Visit) -> None:
         await self._services.store.delete_response(visit.call, _id(visit))
-        if run := self._background.find(visit.call, _id(visit)):
-            run.stop()
-            await run.ended()
+        await self._stop(visit)
         visit.json({"id": _id(visit), "object": "response", "deleted": True})
 
     async def cancel(self, visit: Visit) -> None:
-        if run := self._background.find(visit.call, _id(visit)):
-            run.stop()
-            await run.ended()
+        await self._stop(visit)
         history = History(self._services, visit.call)
         response = await history.response(_id(visit))
         if not response["background"]:
@@ -118,8 +114,16 @@ class _Responses:
 
     async def _response(self, visit: Visit) -> Json:
         if run := self._background.find(visit.call, _id(visit)):
-            return run.generation.final or run.generation.writer.snapshot()
-        return await History(self._services, visit.call).response(_id(visit))
+            return run.snapshot()
+        stored = await History(self._services, visit.call).response(_id(visit))
+        live = is_running(stored) and await self._background.elsewhere.find(visit.call, _id(visit))
+        return live[1] if live else stored
+
+    async def _stop(self, visit: Visit) -> None:
+        if run := self._background.find(visit.call, _id(visit)):
+            await run.cancel()
+        else:
+            await self._background.elsewhere.cancel(visit.call, _id(visit))
 
 
 def _id(visit: Visit) -> str:

@@ -4,16 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import RedisError, ResponseError
-
 from herder.store import encoding
 from herder.store.backend import Draft, Key, newer_schema, no_conversation, no_parent, repeated_item
 from herder.store.encoding import name_of, names_of, pack_context, pack_items, response_id, unpack_items
 from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn, missing
-from herder.store.urls import bad_url, check_url
+from herder.store.redis.client import outage_of, redis_client
 
 NO_CONVERSATION, NO_ITEM = -1, -2
 
@@ -31,26 +26,11 @@ return found + 1
 
 class RedisBackend:
     def __init__(self, url: str, pool_size: int, timeout_secs: float) -> None:
-        check_url(url, "--redis-url", "redis", "rediss", "unix")
-        try:
-            pool = BlockingConnectionPool.from_url(
-                url,
-                max_connections=pool_size,
-                timeout=None,
-                socket_connect_timeout=timeout_secs,
-                socket_timeout=2 * timeout_secs,
-                retry=Retry(NoBackoff(), 0),  # A write whose answer was lost must not be made twice.
-            )
-            pool.connection_class(**pool.connection_kwargs)  # Refuses unknown options, without connecting.
-        except (ValueError, TypeError):  # Its message may quote the URL.
-            raise bad_url("--redis-url", "redis") from None
-        self._redis = Redis.from_pool(pool)
+        self._redis = redis_client(url, "--redis-url", pool_size, timeout_secs)
         self._script = self._redis.register_script(files(__package__).joinpath("history.lua").read_text())
 
     def outage(self, error: Exception) -> str | None:
-        if isinstance(error, ResponseError):
-            return f"Redis: {str(error)[:200]}"
-        return f"Redis: {type(error).__name__}" if isinstance(error, RedisError | OSError) else None
+        return outage_of(error)
 
     async def open(self) -> None:
         for version, migration in enumerate(MIGRATIONS, 1):

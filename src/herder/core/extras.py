@@ -5,7 +5,15 @@ from types import MappingProxyType
 
 from herder.core.errors import SetupError
 
-_MODULES = MappingProxyType({"worker": ("torch", "transformers", "llguidance"), "plot": ("matplotlib",)})
+_MODULES = MappingProxyType(
+    {
+        "worker": ("torch", "transformers", "llguidance"),
+        "plot": ("matplotlib",),
+        "postgres": ("asyncpg",),
+        "redis": ("redis",),
+        "otel": ("opentelemetry.sdk", "opentelemetry.exporter"),
+    }
+)
 
 
 def missing_extra(module: str) -> SetupError | None:

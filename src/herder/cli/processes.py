@@ -1,0 +1,78 @@
+"""`herder launch --processes`: gateway processes on one port, and their supervisor."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import msgspec
+
+from herder.cli.child import command_of, greeting, until_reported
+from herder.cli.races import first_of
+from herder.cli.supervisor import STOP_SECS, Program, Supervisor
+from herder.core.errors import SetupError
+from herder.settings.gateway import GatewaySettings
+
+log = logging.getLogger("herder.cli.launch")
+
+MAX_PROCESSES = 256
+START_SECS = 600
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+
+def process_count(settings: GatewaySettings) -> int:
+    text = settings.processes.strip().lower()
+    if text == "auto":
+        count = min(usable_cores(), MAX_PROCESSES)
+    elif not (
+        text.isascii() and text.isdigit() and len(text) < 4 and 1 <= (count := int(text)) <= MAX_PROCESSES
+    ):
+        raise SetupError(f"--processes takes auto or a number from 1 to {MAX_PROCESSES}, not {text!r}")
+    if count > 1 and settings.history_backend == "memory":
+        raise SetupError("Several processes cannot share --history-backend memory; use sqlite")
+    return count
+
+
+def usable_cores() -> int:
+    """A container sees all of the machine's cores, whatever its quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Event) -> None:
+    from herder.peers.peers import Kinship
+    from herder.server.listener import bound, url_of
+    from herder.server.overseer import overseeing
+
+    with bound(settings) as ports, tempfile.TemporaryDirectory(prefix="herder-") as folder:
+        assert ports.metrics
+        hub = f"{folder}/hub"
+        descriptors = [port.fileno() for port in (ports.main, ports.health) if port]
+        kinship = msgspec.structs.asdict(Kinship(hub))
+        program = Program(
+            command=command_of("herder.cli.gateway_process"),
+            environ=os.environ,
+            greeting=greeting(settings=asdict(settings), kinship=kinship, ports=descriptors),
+            until_ready=until_reported,
+            descriptors=descriptors,
+            stop_secs=settings.shutdown_grace_period_secs + STOP_SECS,
+        )
+        supervisors = [Supervisor(f"gateway process {n}", program, START_SECS) for n in range(1, count + 1)]
+        urls = url_of(ports.main, secure=bool(settings.tls_cert_path)), url_of(ports.metrics)
+
+        async def announce() -> None:
+            for supervisor in supervisors:
+                await supervisor.started.wait()
+            log.info("listening on %s, metrics on %s/metrics with %d processes", *urls, count)
+            await stopping.wait()
+
+        async with overseeing(hub, ports.metrics, settings):
+            running = [one.run(after=supervisors[0]) for one in supervisors]
+            await first_of(stopping.wait(), announce(), *running)

@@ -1,0 +1,1 @@
+"""Code of the operator's own that runs in the gateway."""

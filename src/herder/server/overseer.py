@@ -1,0 +1,56 @@
+"""What the supervisor of several gateway processes serves: their link, and the sum of their metrics."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from herder.core.metrics import Metrics
+from herder.peers.bus import Bus
+from herder.peers.hub import HubLink, hub_at
+from herder.peers.peers import new_name
+from herder.server.listener import serving
+from herder.server.prometheus import CONTENT_TYPE, exposition
+from herder.server.readings import Meter, Readings, combined
+from herder.settings.gateway import RequestSettings
+
+
+class Totals:
+    """Keeps what a dead process had counted at the last scrape, since a counter that falls reads as reset."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._question = Meter(Metrics(), bus).question
+        self._latest: dict[str, Readings] = {}
+        self._retired: Readings = {}
+        self._turn = asyncio.Lock()
+
+    async def read(self) -> Readings:
+        async with self._turn:
+            self._latest |= await self._question.ask(True)
+            for gone in self._latest.keys() - self._bus.peers.keys():
+                last = self._latest.pop(gone)
+                counted = {name: one for name, one in last.items() if one.kind in ("counter", "histogram")}
+                self._retired = combined([self._retired, counted])
+            return await asyncio.to_thread(combined, [*self._latest.values(), self._retired])
+
+
+@contextlib.asynccontextmanager
+async def overseeing(hub: str, metrics_port: socket.socket, settings: RequestSettings) -> AsyncIterator[None]:
+    bus = Bus(new_name())
+    link, totals = HubLink(bus), Totals(bus)
+
+    async def scrape(_: web.Request) -> web.Response:
+        return web.Response(
+            body=await exposition(await totals.read()), headers={"content-type": CONTENT_TYPE}
+        )
+
+    app = web.Application()
+    app.router.add_get("/metrics", scrape)
+    async with hub_at(hub):
+        await link.open(hub, listens=False)
+        with contextlib.closing(link):
+            async with serving(app, metrics_port, settings):
+                yield

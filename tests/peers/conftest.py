@@ -1,0 +1,1 @@
+from tests.store.servers import postgres_server, redis_server  # noqa: F401

@@ -1,0 +1,153 @@
+"""`herder launch --processes`, as one gateway."""
+
+import asyncio
+import signal
+
+import psutil
+import pytest
+
+from herder import Gateway, GatewaySettings, SetupError
+from tests.cli.commands import FREE_PORTS, run, until_gone
+from tests.server.responses.agent import RESPONSES, create, read_until
+from tests.server.rig import eventually
+
+pytestmark = pytest.mark.slow
+
+
+class Pair:
+    """A gateway of two processes, and for each of them a client whose connections it holds."""
+
+    def __init__(self, rig, running, url, metrics_url):
+        self.rig, self.running, self.url, self.metrics_url = rig, running, url, metrics_url
+
+    @property
+    def processes(self):
+        return sorted(self.running.process.children(), key=psutil.Process.create_time)
+
+    async def client_of(self, process, connections=4):
+        client, others = await self.rig.client(self.url, self.metrics_url), set(self.processes) - {process}
+        for other in others:
+            other.suspend()
+        try:
+            await asyncio.gather(*(client.get("/health") for _ in range(connections)))
+        finally:
+            for other in others:
+                other.resume()
+        return client
+
+    async def clients(self):
+        return [await self.client_of(process) for process in self.processes]
+
+
+@pytest.fixture
+def launch(rig, start):
+    async def launch(*flags):
+        running = start("launch", "--processes", "2", *FREE_PORTS, *flags)
+        found = await asyncio.to_thread(running.expect, r"listening on (\S+), metrics on (\S+)")
+        return Pair(rig, running, *found.groups())
+
+    return launch
+
+
+async def test_they_have_one_view_one_limit_and_summed_metrics(rig, launch):
+    pair = await launch("--max-concurrent-requests", "2", "--queue-size", "0")
+    one, other = both = await pair.clients()
+    workers = [await rig.worker("http") for _ in range(3)]
+    for worker, client in zip(workers, [one, other, one], strict=True):
+        await client.post("/workers", {"url": worker.url})
+    for client in both:
+        await client.until_statuses(*["ready"] * 3)
+    assert [each["id"] for each in await one.workers()] == [each["id"] for each in await other.workers()]
+
+    for topic in range(3):
+        messages, served_by = [{"role": "user", "content": f"Topic {topic}. " * 200}], set()
+        for client in both:
+            served_by.add((await client.chat(messages=messages)).headers["x-smg-routed-worker-id"])
+            await asyncio.sleep(0.05)
+        assert len(served_by) == 1
+    assert len((await one.get("/routing/requests")).data["requests"]) == 6
+
+    for worker in workers:
+        worker.hold()
+    held = [asyncio.create_task(client.chat()) for client in both]
+    await eventually(lambda: sum(worker.running for worker in workers) == 2)
+    assert [(await client.chat()).status for client in both] == [429, 429]
+    assert [sum(await client.loads()) for client in both] == [2, 2]
+    counts = (
+        "smg_worker_requests_total",
+        "smg_worker_requests_active",
+        "smg_worker_health",
+        "herder_processes",
+    )
+    assert [await one.metric(name) for name in counts] == [8, 2, 3, 2]
+
+    pair.running.signal(signal.SIGINT)
+    processes = [process.pid for process in pair.processes]
+
+    async def draining():
+        return [(await client.get("/readiness")).status for client in both] == [503, 503]
+
+    await eventually(draining)
+    for worker in workers:
+        worker.release()
+    assert [(await each).status for each in held] == [200, 200]
+    assert await asyncio.to_thread(pair.running.wait) == 0
+    until_gone(*processes)
+
+
+async def test_a_response_is_followed_and_cancelled_through_the_other(rig, launch):
+    worker = await rig.worker()
+    one, other = await (await launch("--worker-urls", worker.url)).clients()
+    await one.until_statuses("ready")
+    worker.hold(after=2)
+    path = f"{RESPONSES}/{(await create(one, background=True))['id']}"
+
+    async with other.session.get(f"{other.url}{path}?stream=true") as stream:
+        await read_until(stream, "response.output_text.delta")
+        assert (await other.post(f"{path}/cancel")).data["status"] == "cancelled"
+        await read_until(stream, "response.incomplete")
+    await worker.until(lambda: worker.calls[0].aborted)
+
+
+async def test_a_dead_process_is_replaced_and_what_it_held_is_freed(rig, launch):
+    worker = await rig.worker()
+    pair = await launch("--max-concurrent-requests", "1")
+    doomed, survivor = await pair.clients()
+    await doomed.post("/workers", {"url": worker.url})
+    await doomed.until_statuses("ready")
+    worker.hold(times=1)
+    lost = asyncio.create_task(doomed.chat())
+    await survivor.until_loads(1)
+    assert await survivor.metric("smg_worker_requests_total") == 1
+
+    pair.processes[0].kill()
+
+    await asyncio.gather(lost, return_exceptions=True)
+    await survivor.until_loads(0)
+    assert (await survivor.chat()).status == 200
+    await asyncio.to_thread(pair.running.expect, "gateway process 1 was killed.*is back")
+    reborn = await pair.client_of(pair.processes[1])
+    assert (await reborn.chat()).status == 200
+    assert await reborn.metric("smg_worker_requests_total") == 3
+
+    processes = [process.pid for process in pair.processes]
+    pair.running.process.kill()
+    until_gone(*processes)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--processes", "many"), "takes auto or a number"),
+        (("--processes", "2", "--history-backend", "memory"), "cannot share"),
+        (("--processes", "2", "--worker-urls", "ipc:///nonexistent/engine"), "one process only"),
+    ],
+)
+def test_what_cannot_be_shared_is_refused_once(flags, cause):
+    status, _, errors = run("launch", *FREE_PORTS, *flags)
+    assert (status != 0, errors.count(cause)) == (True, 1), errors
+
+
+def test_the_python_api_runs_one_process():
+    with pytest.raises(SetupError, match="herder launch"):
+        Gateway(GatewaySettings(processes="2"))

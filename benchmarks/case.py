@@ -9,7 +9,7 @@ from benchmarks.processes import GATEWAYS
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    rounds: int = 3
+    rounds: int = 5
     gateways: Sequence[str] = GATEWAYS
 
     def turns(self) -> Iterator[tuple[int, str]]:

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,8 @@ import msgspec
 from benchmarks.processes import MODEL
 from herder.sim.answer import expected_text
 from herder.sim.tokenizer import SimTokenizer
+
+_TEXT = re.compile(rb'"content": ?"[^"]')
 
 
 def http_request(path: str, fields: dict[str, Any]) -> bytes:
@@ -33,8 +36,15 @@ class Chat:
     output_tokens: int
 
     @classmethod
-    def of(cls, content: str, output_tokens: int, tokenizer: SimTokenizer, *, stream: bool = True) -> "Chat":
-        messages = [{"role": "user", "content": content}]
+    def of(
+        cls,
+        content: str | list[dict[str, str]],
+        output_tokens: int,
+        tokenizer: SimTokenizer,
+        *,
+        stream: bool = True,
+    ) -> "Chat":
+        messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
         fields: dict[str, Any] = {"model": MODEL, "messages": messages, "max_tokens": output_tokens}
         if stream:
             fields |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -44,14 +54,28 @@ class Chat:
             wire, stream, expected_text(ids, output_tokens, tokenizer=tokenizer), len(ids), output_tokens
         )
 
+    def with_header(self, line: str) -> "Chat":
+        return replace(self, wire=self.wire.replace(b"\r\n", f"\r\n{line}\r\n".encode(), 1))
+
 
 @dataclass
 class Reply:
     chat: Chat
     status: int = 0
     chunks: list[bytes] = field(default_factory=list)
-    first_byte: float = 0.0
+    times: list[float] = field(default_factory=list)
+    """Of each chunk."""
+    sent: float = 0.0
     ended: float | None = None
+
+    @property
+    def first_byte(self) -> float:
+        return self.times[0] if self.times else 0.0
+
+    def token_times(self) -> list[float]:
+        """When each event with text came."""
+        counts = (len(_TEXT.findall(chunk)) for chunk in self.chunks)
+        return [when for when, count in zip(self.times, counts, strict=True) for _ in range(count)]
 
     def fault(self) -> str | None:
         """What is wrong with it, if anything."""
@@ -102,6 +126,7 @@ class _Connection(asyncio.Protocol):
     async def ask(self, reply: Reply) -> None:
         self._reply = reply
         self._done.clear()
+        reply.sent = time.monotonic()
         self.transport.write(reply.chat.wire)
         await self._done.wait()
 
@@ -109,8 +134,7 @@ class _Connection(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_body(self, chunk: bytes) -> None:
-        if not self._reply.chunks:
-            self._reply.first_byte = time.monotonic()
+        self._reply.times.append(time.monotonic())
         self._reply.chunks.append(chunk)
 
     def on_message_complete(self) -> None:

@@ -21,15 +21,28 @@ ARRIVAL_SECONDS = 1
 """The worker's pace is judged after this, since tokenizing 64 prompts holds up its first steps."""
 REQUESTS = 600
 REQUEST_CONNECTIONS = 8
+SHORT_REQUESTS = 4000
+SHORT_PROMPT = 20
 SHORT_REPLY = 4
+CONVERSATIONS = 8
+TURNS = 25
+HISTORY_MESSAGES, MESSAGE_TOKENS = 40, 400
 WARM_UP_TOKENS = 16
 LIMIT_SECONDS = 120
 MAX_MEGABYTES = 200
 MAX_TOKEN_RATIO = {"http": 0.9, "grpc": 0.9, "zmq": 0.6}
 
 
+def model_flags(protocol: str) -> list[str]:
+    """A ZMQ engine does not name its model."""
+    folder = str(smollm_tokenizer().folder)
+    return ["--backend", "vllm", "--model-path", folder, "--model-alias", f"{MODEL}={folder}"] * (
+        protocol == "zmq"
+    )
+
+
 @asynccontextmanager
-async def _bench(
+async def bench(
     options: Options, protocol: str, model: EngineModel
 ) -> AsyncIterator[tuple[Workers, dict[str, Gateway]]]:
     """Both gateways stay up, so their turns follow each other closely."""
@@ -37,10 +50,8 @@ async def _bench(
     # With KV events on, the idle gateway would work too.
     flags = ["--protocol", protocol, "--tokenizer-path", folder, "--no-kv-events", *engine_flags(model)]
     async with AsyncExitStack() as stack:
-        # A ZMQ engine serves one gateway, and does not name its model.
-        count, own = len(options.gateways), ["--backend", "vllm", "--model-path", folder]
+        count, own = len(options.gateways), model_flags(protocol)  # A ZMQ engine serves one gateway.
         fleet = await stack.enter_async_context(workers("--workers", str(count), *flags))
-        own = [*own, "--model-alias", f"{MODEL}={folder}"] if protocol == "zmq" else []
         pairs = zip(options.gateways, fleet.urls, strict=True)
         yield (
             fleet,
@@ -48,17 +59,21 @@ async def _bench(
         )
 
 
-def _chats(count: int, output_tokens: int, seed: object, *, stream: bool = True) -> list[Chat]:
+def chats_of(
+    count: int, output_tokens: int, seed: object, *, prompt_tokens: int = PROMPT_TOKENS, stream: bool = True
+) -> list[Chat]:
     tokenizer, chance = smollm_tokenizer(), random.Random(str(seed))
     return [
-        Chat.of(prose(PROMPT_TOKENS, tokenizer, chance), output_tokens, tokenizer, stream=stream)
+        Chat.of(prose(prompt_tokens, tokenizer, chance), output_tokens, tokenizer, stream=stream)
         for _ in range(count)
     ]
 
 
-async def _spend(target: Gateway, chats: Sequence[Chat], connections: int) -> tuple[float, list[Reply]]:
+async def spend(
+    target: Gateway, chats: Sequence[Chat], connections: int, ramp: float = 0
+) -> tuple[float, list[Reply]]:
     before = target.process.cpu_seconds()
-    replies = await send(target.url, chats, connections, limit=LIMIT_SECONDS)
+    replies = await send(target.url, chats, connections, ramp=ramp, limit=LIMIT_SECONDS)
     spent = target.process.cpu_seconds() - before
     if wrong := faults(replies):
         raise Invalid(
@@ -77,12 +92,12 @@ async def _per_token(options: Options, protocol: str) -> list[Figure]:
     # Tokens that arrive in bunches cost a gateway less, so a run that fell behind proves nothing.
     worker_pace = Figure("Worker's step", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
     client_pace = Figure("Time per token at the client", "ms", max_value=SLOWEST_PACE_MS, binds_all=True)
-    async with _bench(options, protocol, PACED) as (fleet, gateways):
+    async with bench(options, protocol, PACED) as (fleet, gateways):
         for each in gateways.values():
-            await _spend(each, _chats(STREAMS, WARM_UP_TOKENS, "warm-up"), STREAMS)
+            await spend(each, chats_of(STREAMS, WARM_UP_TOKENS, "warm-up"), STREAMS)
         for number, name in options.turns():
-            chats = _chats(STREAMS, OUTPUT_TOKENS, number)
-            spending = asyncio.create_task(_spend(gateways[name], chats, STREAMS))
+            chats = chats_of(STREAMS, OUTPUT_TOKENS, number)
+            spending = asyncio.create_task(spend(gateways[name], chats, STREAMS))
             await asyncio.wait([spending], timeout=ARRIVAL_SECONDS)
             before = (await fleet.stats())[place := options.gateways.index(name)]
             spent, replies = await spending
@@ -110,19 +125,65 @@ async def zmq_tokens(options: Options) -> list[Figure]:
     return await _per_token(options, "zmq")
 
 
+async def _per_request(options: Options, protocol: str, cpu: Figure, count: int, tokens: int) -> Figure:
+    """Fills in `cpu`, and gives the memory."""
+
+    def chats(count: int, seed: object) -> list[Chat]:
+        return chats_of(count, SHORT_REPLY, seed, prompt_tokens=tokens, stream=False)
+
+    async with bench(options, protocol, EngineModel()) as (_, gateways):
+        for each in gateways.values():
+            await spend(each, chats(count // 4, "warm-up"), REQUEST_CONNECTIONS)
+        for number, name in options.turns():
+            spent, _replies = await spend(gateways[name], chats(count, number), REQUEST_CONNECTIONS)
+            cpu.add(name, spent / count * 1e6)
+        return _memory(gateways)
+
+
 async def grpc_requests(options: Options) -> list[Figure]:
     """CPU per gRPC request, for distinct 1k-token prompts with 4-token replies."""
-    cpu = Figure("CPU per 1k-token request", "µs", max_ratio=0.6)
-    async with _bench(options, "grpc", EngineModel()) as (_, gateways):
-        for each in gateways.values():
-            await _spend(
-                each, _chats(REQUESTS // 4, SHORT_REPLY, "warm-up", stream=False), REQUEST_CONNECTIONS
-            )
+    cpu = Figure("CPU per 1k-token request", "µs", max_ratio=0.5)
+    return [cpu, await _per_request(options, "grpc", cpu, REQUESTS, PROMPT_TOKENS)]
+
+
+async def _short(protocol: str, options: Options) -> list[Figure]:
+    cpu = Figure(f"CPU per short request, {protocol}", "µs", max_ratio=1)
+    await _per_request(options, protocol, cpu, SHORT_REQUESTS, SHORT_PROMPT)
+    return [cpu]
+
+
+async def short_requests(options: Options) -> list[Figure]:
+    """CPU per request on each lane, for distinct 20-token prompts with 4-token replies."""
+    return [row for protocol in MAX_TOKEN_RATIO for row in await _short(protocol, options)]
+
+
+async def next_turns(options: Options) -> list[Figure]:
+    """CPU for the next turn of a 16k-token conversation over gRPC."""
+    cpu, tokenizer = Figure("CPU per next turn", "µs", max_ratio=1), smollm_tokenizer()
+
+    def turns(seed: str) -> list[Chat]:
+        chance = random.Random(seed)
+        sizes = [MESSAGE_TOKENS] * (HISTORY_MESSAGES + 1) + [SHORT_PROMPT] * 2 * TURNS
+        messages = [
+            {"role": "assistant" if place % 2 else "user", "content": prose(size, tokenizer, chance)}
+            for place, size in enumerate(sizes)
+        ]
+        ends = range(HISTORY_MESSAGES + 1, len(sizes) + 1, 2)
+        return [Chat.of(messages[:end], SHORT_REPLY, tokenizer, stream=False) for end in ends]
+
+    rounds = [
+        list(zip(*(turns(f"{number} {user}") for user in range(CONVERSATIONS)), strict=True))
+        for number in range(options.rounds)
+    ]
+    async with bench(options, "grpc", EngineModel()) as (_, gateways):
         for number, name in options.turns():
-            chats = _chats(REQUESTS, SHORT_REPLY, number, stream=False)
-            spent, _replies = await _spend(gateways[name], chats, REQUEST_CONNECTIONS)
-            cpu.add(name, spent / REQUESTS * 1e6)
-        return [cpu, _memory(gateways)]
+            first, *later = rounds[number]
+            await spend(gateways[name], first, CONVERSATIONS)
+            spent, replies = await spend(
+                gateways[name], [chat for turn in later for chat in turn], CONVERSATIONS // 2
+            )
+            cpu.add(name, spent / len(replies) * 1e6)
+    return [cpu]
 
 
 async def start_up(options: Options) -> list[Figure]:
@@ -144,5 +205,7 @@ CASES = {
     "cpu-grpc": grpc_tokens,
     "cpu-zmq": zmq_tokens,
     "cpu-request": grpc_requests,
+    "cpu-short": short_requests,
+    "cpu-turn": next_turns,
     "start-up": start_up,
 }

@@ -204,13 +204,18 @@ async def gateway(name: str, worker_urls: Sequence[str], *flags: str) -> AsyncIt
 
 
 async def _serves(session: aiohttp.ClientSession, url: str, worker_count: int) -> bool:
-    chat = {"model": MODEL, "messages": [{"role": "user", "content": "Ready?"}], "max_tokens": 1}
     with suppress(aiohttp.ClientError):
         async with session.get(f"{url}/workers", raise_for_status=True) as response:
             healthy = sum(worker["is_healthy"] for worker in (await response.json())["workers"])
-        if healthy == worker_count:
-            async with session.post(f"{url}/v1/chat/completions", json=chat) as response:
-                return response.status == 200
+        return healthy == worker_count and await answers(session, url)
+    return False
+
+
+async def answers(session: aiohttp.ClientSession, url: str) -> bool:
+    chat = {"model": MODEL, "messages": [{"role": "user", "content": "Ready?"}], "max_tokens": 1}
+    with suppress(aiohttp.ClientError):
+        async with session.post(f"{url}/v1/chat/completions", json=chat) as response:
+            return response.status == 200
     return False
 
 

@@ -1,6 +1,7 @@
 """The table and the JSON file."""
 
 import json
+import math
 import os
 import platform
 from collections.abc import Sequence
@@ -93,3 +94,8 @@ def save(outcomes: Sequence[Outcome], options: Options, folder: Path) -> Path:
     path = folder / f"{now:%Y%m%d-%H%M%S}.json"
     path.write_text(json.dumps(report, indent=2) + "\n")
     return path
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    """By nearest rank."""
+    return sorted(values)[math.ceil(len(values) * share / 100) - 1]

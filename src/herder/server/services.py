@@ -1,5 +1,7 @@
 """The parts of one gateway, wired together."""
 
+import asyncio
+
 from herder.agent.loop import ToolLoop
 from herder.core.metrics import Metrics
 from herder.core.reloader import Reloader
@@ -26,6 +28,9 @@ class Services:
     def __init__(self, settings: GatewaySettings, kinship: Kinship) -> None:
         self.settings = settings
         self.metrics = Metrics(settings.prometheus_duration_buckets)
+        self.metrics.gauge(
+            "herder_event_loop_tasks", "Unfinished tasks.", read=lambda: [((), len(asyncio.all_tasks()))]
+        )
         self.reloader = Reloader()
         self.hooks = hooks = Hooks(load_plugins(settings.plugins))
         self.peers = peers = Peers(settings.state_url, kinship, self.metrics)

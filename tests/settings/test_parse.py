@@ -190,7 +190,7 @@ def test_an_empty_file_sets_nothing(config, content):
         ("a.json", '{"port": 1,}', "line 1 column"),
         ("a.json", "[" * 100_000, "a.json is nested too deeply"),
         ("a.json", "[]", "expected an object"),
-        ("a.yaml", "port: 1\n\tname: x", "a.yaml is not valid YAML: line 2: found character '\\t'"),
+        ("a.yaml", "port: 1\n\tname: x", "a.yaml is not valid YAML: line 2: indent with spaces, not tabs"),
         ("a.yaml", "port:\xa01\nname: x", "it holds a no-break space"),
         ("a.yaml", "name: !env NAME", "line 1: put a value that starts with ! in quotes"),
         ("a.conf", "port = 1", "name a TOML file *.toml"),

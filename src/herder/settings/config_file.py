@@ -47,7 +47,8 @@ def read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}: line {line} is not UTF-8 or UTF-16; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Files that were joined with `cat` carry a byte order mark at the start of each part.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
 def _given(origin: str, value: object) -> Given:
@@ -103,8 +104,10 @@ def _yaml(text: str) -> Pairs:
 def compose_yaml(text: str) -> Any:
     import yaml
 
+    from herder.settings.yaml_loader import Loader
+
     try:
-        return yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, Loader)
     except yaml.MarkedYAMLError as error:
         # PyYAML's own message shows the line, and its problem quotes parts of it. They may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1

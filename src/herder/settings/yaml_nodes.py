@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import PurePath
 from typing import Any, TypeVar
 
 import msgspec
@@ -124,8 +123,6 @@ class Node:
 
 def read_yaml(path: str) -> Node:
     text = read_text(path)
-    if PurePath(path).suffix.lower() == ".json":
-        text = text.replace("\t", " ")  # YAML takes all of JSON but its indentation by tabs.
     try:
         return Node(compose_yaml(text), path)
     except (ValueError, RecursionError) as error:

@@ -17,6 +17,7 @@ SAVED = {
     "plain": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 with no bom": lambda text: text.encode("utf-16-le"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "empty lines": lambda text: ("\n" + text.replace("\n", " \n\t\n ")).encode(),

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import re
 import zlib
@@ -33,8 +34,8 @@ def read_text(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = _read_bounded(_decompressed(file, path), path)
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            data = data.decode("utf-16").encode()
+        if not (encoding := json.detect_encoding(data)).startswith("utf-8"):
+            data = data.decode(encoding).encode()
     except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
         raise SetupError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     # Files that were joined with `cat` carry a BOM at the start of each part.

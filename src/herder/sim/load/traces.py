@@ -75,6 +75,8 @@ def read_trace(path: Path) -> Trace:
     conversations = []
     for file in files:
         text = read_text(file)
+        if re.match(rb"\s*\[\s*\{", text):
+            raise SetupError(f"{file}: it is a JSON array; write one object a line, as `jq -c '.[]'` does")
         if b'"requests"' in text:
             conversations += _read_conversations(text, file)
         elif len(files) == 1:

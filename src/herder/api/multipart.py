@@ -30,7 +30,7 @@ class Form:
 
     def size(self, name: str) -> int | None:
         place = self._place(name)
-        return place.stop - place.start if place else None
+        return max(place.stop - place.start, 0) if place else None
 
     def text(self, name: str) -> str | None:
         if not (place := self._place(name)):
@@ -60,10 +60,10 @@ class Form:
         end = self._next_delimiter(at)
         blank_line = self.body.find(b"\r\n\r\n", at, min(end + 2, at + MAX_FIELD_HEAD_BYTES))
         head = BytesHeaderParser().parsebytes(self.body[at : max(blank_line, at)].lstrip())
-        name = head.get_param("name", header="content-disposition")
-        if not isinstance(name, str):
+        if (name := _parameter(head, "content-disposition", "name")) is None:
             raise _malformed("has a field with no name")
-        self._places.setdefault(name, []).append(slice(min(blank_line + 4, end), end))
+        # A field with only headers shares its blank line with the delimiter, and so starts after its end.
+        self._places.setdefault(name, []).append(slice(blank_line + 4, end))
         return end
 
     def _next_delimiter(self, at: int) -> int:
@@ -75,9 +75,19 @@ class Form:
 def _boundary(content_type: str) -> bytes:
     header = Message()
     header["content-type"] = content_type if content_type.isascii() else ""
-    if header.get_content_type() != "multipart/form-data" or not (boundary := header.get_boundary()):
+    boundary = (_parameter(header, "content-type", "boundary") or "").rstrip()
+    if header.get_content_type() != "multipart/form-data" or not boundary:
         raise _malformed("must be sent as multipart/form-data, with a boundary")
     return boundary.encode()
+
+
+def _parameter(head: Message, header: str, name: str) -> str | None:
+    """Only a plain one. `email` gives those of RFC 2231 as tuples, and fails on some."""
+    try:
+        value = head.get_param(name, header=header)
+    except (TypeError, ValueError):
+        return None
+    return value if isinstance(value, str) else None
 
 
 def _malformed(cause: str) -> InvalidRequest:

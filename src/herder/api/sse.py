@@ -1,5 +1,6 @@
 """Server-sent events: writing them, and cutting a byte stream at their boundaries."""
 
+import codecs
 import re
 from collections.abc import Iterator
 
@@ -14,6 +15,7 @@ HOLE = b"\0"
 """Marks the place of a value in an event that serves as a template. No JSON text holds a NUL."""
 
 _BLANK_LINES = (b"\n\n", b"\n\r\n")
+_DATA = frozenset({b"data", codecs.BOM_UTF8 + b"data"})
 _EVENT = re.compile(rb"(?:[^\n]*\n)+?\r?\n|.+", re.DOTALL)
 
 
@@ -26,9 +28,9 @@ def split_events(events: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
     for event in _EVENT.findall(events):
         name = b""
         data = []
-        for line in event.splitlines():
+        for line in event.split(b"\n"):
             field, _, value = line.partition(b":")
-            if field == b"data":
+            if field in _DATA:
                 data.append(value)
             elif field == b"event":
                 name = value.strip()

@@ -117,13 +117,20 @@ class _Connection(asyncio.Protocol):
         else:
             self._finish()
 
+    def on_message_begin(self) -> None:
+        if self._sink is None:
+            # The rest of a reply that nobody asked for would be read as the next request's.
+            raise NetworkError("it sent a second reply")
+
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._in_body:
             self._headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
-        if status >= 200 and self._sink is not None:
+        if status < 200:
+            self._headers.clear()
+        elif self._sink is not None:
             self._in_body = True
             self._sink.head(status, self._headers)
 

@@ -262,13 +262,23 @@ class Http2Connection(asyncio.Protocol):
         if not flags & END_HEADERS:
             return
         # The block of a cancelled stream is decoded too, since it changes the compression table.
-        decoded = self._decoder.decode(bytes(self._header_block), raw=True)
+        fields = self._decode_block()
         (_, first_flags), self._header_start = self._header_start, None
         self._header_block.clear()
         if stream := self._streams.get(stream_id):
-            stream.receiver.headers(cast(dict[bytes, bytes], {field[0]: field[1] for field in decoded}))
+            stream.receiver.headers(fields)
             if first_flags & END_STREAM:
                 self._end(stream_id)
+
+    def _decode_block(self) -> dict[bytes, bytes]:
+        try:
+            decoded = self._decoder.decode(bytes(self._header_block), raw=True)
+        except BaseException as error:
+            # jh2 panics at a block that stops inside a field. That is no `Exception`, and has no module.
+            if type(error).__name__ == "PanicException":
+                raise _ProtocolError("a header block is malformed") from None
+            raise
+        return cast(dict[bytes, bytes], {field[0]: field[1] for field in decoded})
 
     def _on_settings(self, payload: bytes) -> None:
         for setting, value in SETTING.iter_unpack(payload):

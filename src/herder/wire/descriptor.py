@@ -1,6 +1,7 @@
 """What tells a worker where to pull a tensor from. A slot holds `generation | tensor | generation`."""
 
 import ipaddress
+import re
 import struct
 from typing import Self
 
@@ -14,6 +15,8 @@ HEAD = struct.Struct("<8sQQqH")
 STAMP = struct.Struct("<Q")
 STAMP_BYTES = 2 * STAMP.size
 EPOCH_SHIFT = 40
+_INTERFACE = re.compile(r"(?=.{,15}\Z)([\w-]+(\.[\w-]+)*)?", re.ASCII)
+"""`ipaddress` takes any text as the zone of an IPv6 address, and the socket module does not."""
 
 
 class Descriptor(Struct, frozen=True, kw_only=True):
@@ -43,6 +46,6 @@ class Descriptor(Struct, frozen=True, kw_only=True):
             ipaddress.ip_address(host)
         except (struct.error, ValueError):
             magic = b""
-        if magic != MAGIC or not generation or not port:
+        if magic != MAGIC or not generation or not port or not _INTERFACE.fullmatch(host.partition("%")[2]):
             raise BadTensor(f"A remote tensor's descriptor is not in the {MAGIC.decode()} format")
         return cls(address=address, generation=generation, key=key, port=port, host=host)

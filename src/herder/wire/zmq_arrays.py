@@ -41,7 +41,7 @@ def unpack(packed: Any, frames: Sequence[Buffer]) -> NDArray[Any]:
             data = frames[index]
         case _:
             raise ValueError("an array is not [dtype, shape, data]")
-    if dtype not in NUMPY_TYPES or not all(isinstance(extent, int) and extent >= 0 for extent in shape):
+    if dtype not in NUMPY_TYPES or not all(type(extent) is int and extent >= 0 for extent in shape):
         raise ValueError("an array has an unknown dtype, or no valid shape")
     values: NDArray[Any] = np.frombuffer(data, NUMPY_TYPES[dtype])
     if math.prod(shape) != values.size:

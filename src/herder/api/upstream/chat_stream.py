@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from herder.api.json_body import decode_reply
 from herder.api.openai_relay import usage_of
-from herder.api.upstream.base import ErrorEvent, StreamReader
+from herder.api.upstream.base import ErrorEvent, StreamReader, decode_event
 from herder.api.upstream.parts import OpenPart, Parts, new_call
 from herder.core.errors import WorkerError
 from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, TokenLogprob, Usage
@@ -127,9 +127,9 @@ class ChunkReader(StreamReader):
 
     def _read(self, data: bytes) -> None:
         self._frame = None
-        chunk = decode_reply(data, _CHUNK)
+        chunk = decode_event(data, _CHUNK)
         if chunk is None:
-            if data.startswith(b"[DONE]"):
+            if data.isspace() or data.lstrip().startswith(b"[DONE]"):
                 return
             raise WorkerError("The worker sent a malformed chunk")
         if chunk.error or chunk.object == "error":
@@ -152,7 +152,8 @@ class ChunkReader(StreamReader):
         choice = chunk.choices[0]
         delta = choice.delta or _NO_DELTA
         text = delta.content or delta.reasoning_content or delta.reasoning
-        if not text or choice.logprobs or choice.text or delta.refusal or delta.tool_calls:
+        does_more = choice.logprobs or choice.text or delta.refusal or delta.tool_calls
+        if not text or does_more or self._request.decoding.token_ids:
             return
         self._frames_learned += 1
         values = [found for found in _TEXT_VALUE.finditer(data) if found[1] != b'""']

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from herder.api.json_body import decode_reply
 from herder.api.messages.relay import EVENT, Block, Counts, Delta
-from herder.api.upstream.base import ErrorEvent, StreamReader
+from herder.api.upstream.base import ErrorEvent, StreamReader, decode_event
 from herder.api.upstream.parts import OpenPart, Parts, new_call
 from herder.core.errors import WorkerError
 from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, Usage
@@ -38,8 +37,10 @@ class MessagesReader(StreamReader):
         return self._counts.usage()
 
     def _read(self, data: bytes) -> None:
-        event = decode_reply(data, EVENT)
+        event = decode_event(data, EVENT)
         if event is None:
+            if data.isspace():
+                return
             raise WorkerError("The worker sent a malformed event")
         if event.type == "error":
             raise ErrorEvent(data)
@@ -56,6 +57,8 @@ class MessagesReader(StreamReader):
     def _start_block(self, block: Block) -> None:
         self._call = None
         if block.type == "tool_use":
+            if not block.name:
+                raise WorkerError("The worker sent a tool call without a name")
             self._begin()
             self._call = new_call(block.id, block.name)
             self._parts.add(self._call)

@@ -65,7 +65,7 @@ class Stream:
             if len(logprobs) != len(job.ids):
                 raise WorkerError("The worker did not give a logprob for each token of the prompt")
         self.started = True
-        self.sink.prefilled(min(cached_tokens, len(job.ids)), logprobs)
+        self.sink.prefilled(max(min(cached_tokens, len(job.ids)), 0), logprobs)
 
     def wants(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
         """Passes tokens on, and says whether the sink wants more."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from numpy.typing import NDArray
 
 from herder.core.capabilities import Load
 from herder.core.errors import Fault, WorkerError
@@ -121,10 +122,18 @@ def _deliver(stream: Stream, output: _Output, frames: list[bytes]) -> None:
 def _logprobs(packed: Any, frames: list[bytes], alternatives: int) -> list[Logprob]:
     """Each row leads with the chosen token. It is as wide as the step's greediest job asked for."""
     try:
-        ids, values = (unpack(each, frames)[:, : alternatives + 1].tolist() for each in packed[:2])
+        ids = _rows(unpack(packed[0], frames), "iu", alternatives + 1)
+        values = _rows(unpack(packed[1], frames), "f", alternatives + 1)
         return [
             Logprob(row[0], scores[0], tuple(zip(row[1:], scores[1:], strict=True)))
             for row, scores in zip(ids, values, strict=True)
         ]
     except (ValueError, TypeError, LookupError):
         raise WorkerError("The worker sent malformed logprobs") from None
+
+
+def _rows(table: NDArray[Any], kinds: str, width: int) -> Any:
+    # Rows of no width take no bytes, so a message could claim any number of them.
+    if table.ndim != 2 or table.size < len(table) or table.dtype.kind not in kinds:
+        raise ValueError("not a table of the expected numbers")
+    return table[:, :width].tolist()

@@ -136,6 +136,19 @@ async def test_a_dead_decode_frees_prefill_and_the_retry_has_a_new_room(rig, nam
     assert [len(worker.calls) for worker in fleet.roles["prefill"]] == [1, 1]
 
 
+@pytest.mark.parametrize("names", PAIRS)
+async def test_a_prefill_that_gives_up_is_a_failed_leg(rig, names):
+    fleet = await open_fleet(rig, names, disable_retries=True)
+    fleet["prefill"].say([], "abort")
+    fleet["decode"].hold(0)
+
+    async with asyncio.timeout(20):
+        reply = await fleet.client.chat()
+
+    assert f"The prefill leg ({fleet['prefill'].protocol}) failed" in reply.data["error"]["message"]
+    await fleet.settled(expiring=True)
+
+
 async def test_a_stream_moves_to_a_new_pair_when_decode_dies(rig):
     fleet = await open_fleet(rig, "vllm-grpc", each=2)
     for worker in fleet.roles["decode"]:

@@ -18,7 +18,7 @@ from herder.engines.base import PostsLegs
 from herder.engines.failures import http_refusal
 from herder.net.http1 import ReplySink
 from herder.pipeline.fan_out import fan_out
-from herder.pipeline.relay import MAX_ERROR_BYTES, MAX_REPLY_BYTES, is_stream
+from herder.pipeline.relay import GAVE_UP, MAX_ERROR_BYTES, MAX_REPLY_BYTES, is_stream
 from herder.pipeline.split.legs import Legs, Transfer
 
 STREAM_HEAD = {b"content-type": b"text/event-stream"}
@@ -71,6 +71,7 @@ class SplitPost:
         fields, reply = self._split.for_prefill(number, not transfer.handoff.parallel), _Whole()
         with self._legs.on(self._legs.prefill):
             await self._prefill.post_leg(self._path, fields, transfer.handoff.prefill(), reply, self._call)
+            reply.check_status()
             parsed = reply.parsed()
         transfer.prefilled(_receipt(parsed))
         if (usage := self._split.usage(parsed)) and number % self._split.samples == 0:
@@ -114,9 +115,10 @@ class _Whole:
             raise http_refusal(self._status, content, self._headers.get(b"retry-after", b""))
 
     def parsed(self) -> Json:
-        self.check_status()
         if (reply := _json_object(self._content)) is None:
             raise WorkerError("The worker's reply is not a whole JSON object")
+        if GAVE_UP.search(self._content):
+            raise WorkerError("The worker gave up on the request")
         return reply
 
 
@@ -163,10 +165,8 @@ class _Strand(_Whole):
         elif not self._splitter:
             if self._split.streams:
                 raise WorkerError("The worker did not stream its reply")
-            if (reply := _json_object(self._content)) is None:
-                raise WorkerError("The worker's reply is not a whole JSON object")
-            self.reply = reply
-            self._note_usage(reply)
+            self.reply = self.parsed()
+            self._note_usage(self.reply)
             self._begin()
 
     def release(self, prefilled: Prefilled) -> None:

@@ -1,7 +1,11 @@
 """What each leg contributes to an answer."""
 
 import pytest
+from msgspec.json import encode
 
+from herder.api.split.base import decoded
+from herder.api.split.generate import GenerateSplit
+from herder.api.split.openai import OpenAiSplit
 from herder.sim.vocabulary import random_text
 from tests.server.split.apis import APIS
 from tests.server.split.fleets import open_fleet
@@ -57,9 +61,26 @@ async def test_each_sample_of_each_prompt_has_a_handoff(rig, names):
     await fleet.settled()
 
 
+@pytest.mark.parametrize(("seed", "seeds"), [(5, [5, 6]), (-1, [-1, -1]), (2**63 - 1, [2**63 - 1, -(2**63)])])
+def test_the_samples_of_a_relayed_body_get_seeds_that_a_worker_takes_alike(seed, seeds):
+    chat = OpenAiSplit(encode({"messages": [], "n": 2, "seed": seed}))
+    generate = GenerateSplit(encode({"text": "a", "sampling_params": {"n": 2, "sampling_seed": seed}}))
+
+    assert [strand["seed"] for strand in chat.strands] == seeds
+    assert [strand["sampling_params"]["sampling_seed"] for strand in generate.strands] == seeds
+
+
+@pytest.mark.parametrize(
+    ("split", "body"),
+    [(OpenAiSplit, {"prompt": "a", "n": 2}), (GenerateSplit, {"text": "a", "sampling_params": {"n": 2}})],
+)
+def test_no_two_samples_share_the_client_s_request_id(split, body):
+    assert [decoded(each["rid"]) for each in split(encode(body | {"rid": "r"})).strands] == ["r_0", "r_1"]
+
+
 @pytest.mark.parametrize("names", ["vllm-grpc", "vllm-http", "vllm-zmq"])
 async def test_a_handoff_that_moves_nothing_is_counted_and_logged(rig, caplog, names):
-    fleet = await open_fleet(rig, names)
+    fleet = await open_fleet(rig, names, log_worker_addresses=True)
     client = fleet.client
     await APIS["chat"].ask(client, random_text(300, "moved"), True)
     fleet["decode"].hold(head=True)

@@ -66,12 +66,22 @@ class SplitBody(ABC):
     def closing_events(self) -> list[Json]:
         return []
 
+    def _name_strands(self) -> None:
+        """SGLang takes the client's `rid` as the request's id, which no two may share."""
+        if self.merges and isinstance(name := self._value("rid"), str):
+            self.strands = [each | {"rid": f"{name}_{number}"} for number, each in enumerate(self.strands)]
+
     def _value(self, name: str) -> Any:
         return decoded(self._fields.get(name))
 
 
 def decoded(value: object) -> Any:
     return msgspec.json.decode(value) if isinstance(value, msgspec.Raw) else value
+
+
+def sample_seed(seed: int, sample: int) -> int:
+    """It stays a signed 64-bit integer. To these workers, -1 asks for no seed."""
+    return seed if seed == -1 else (seed + sample + 2**63) % 2**64 - 2**63
 
 
 def without(fields: Fields, *names: str) -> Fields:

@@ -1,7 +1,7 @@
 """`/generate`."""
 
 from herder.api.json_body import token_count
-from herder.api.split.base import Fields, Json, Prefilled, SplitBody, decoded, is_batch
+from herder.api.split.base import Fields, Json, Prefilled, SplitBody, decoded, is_batch, sample_seed
 from herder.core.events import Usage
 
 PROMPT_SCORES = ("input_token_logprobs", "input_top_logprobs", "input_token_ids_logprobs")
@@ -15,8 +15,7 @@ class GenerateSplit(SplitBody):
         requests: list[Fields] = self._unbatched(len(prompt)) if self._batch else [dict(self._fields)]
         self.samples = int(_sampling(requests[0]).get("n") or 1)
         self.strands = [self._sample(each, number) for each in requests for number in range(self.samples)]
-        if self.merges and isinstance(name := self._value("rid"), str):
-            self.strands = [each | {"rid": f"{name}_{number}"} for number, each in enumerate(self.strands)]
+        self._name_strands()
 
     def _unbatched(self, count: int) -> list[Fields]:
         """In a batch, any field may be a list with a value for each prompt."""
@@ -35,7 +34,7 @@ class GenerateSplit(SplitBody):
             return request
         sampling = _sampling(request) | {"n": 1}
         if sampling.get("sampling_seed") is not None:
-            sampling["sampling_seed"] += number
+            sampling["sampling_seed"] = sample_seed(int(sampling["sampling_seed"]), number)
         named = {"rid": f"{request['rid']}_{number}"} if isinstance(request.get("rid"), str) else {}
         return request | {"sampling_params": sampling} | named
 

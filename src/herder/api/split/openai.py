@@ -1,7 +1,7 @@
 """Chat and completions."""
 
 from herder.api.openai_relay import usage_of
-from herder.api.split.base import Fields, Json, Prefilled, SplitBody, is_batch, objects, without
+from herder.api.split.base import Fields, Json, Prefilled, SplitBody, is_batch, objects, sample_seed, without
 from herder.core.events import Usage
 
 NOT_FOR_PREFILL = ("stream_options",)
@@ -17,9 +17,12 @@ class OpenAiSplit(SplitBody):
         prompts: list[Fields] = [{"prompt": each} for each in prompt or ()] if is_batch(prompt) else [{}]
         samples: list[Fields] = [{}]
         if self.samples > 1:
-            seeds = [{} if seed is None else {"seed": int(seed) + each} for each in range(self.samples)]
+            seeds = [
+                {} if seed is None else {"seed": sample_seed(int(seed), each)} for each in range(self.samples)
+            ]
             samples = [{"n": 1, **each} for each in seeds]
         self.strands = [{**self._fields, **each, **sample} for each in prompts for sample in samples]
+        self._name_strands()
         self._echoes = (
             prompt is not None and bool(self._value("echo")) and self._value("logprobs") is not None
         )

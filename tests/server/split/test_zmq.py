@@ -107,6 +107,30 @@ async def test_what_would_stop_the_engine_never_reaches_it(rig):
     ).status == 200
 
 
+def nested(levels):
+    return {"type": "array", "items": nested(levels - 1)} if levels > 1 else {"type": "string"}
+
+
+async def test_a_constraint_that_vllm_s_server_would_refuse_never_reaches_its_engine(rig):
+    fleet = await open_fleet(rig, "vllm-zmq", "single")
+    unfit = [
+        ({"json_schema": nested(65)}, "nested more than 64 levels"),
+        ({"json_schema": {"type": ["string", "null"], "format": "binary"}}, "the format 'binary'"),
+        ({"json_schema": {"propertyNames": {}, "unevaluatedProperties": False}}, "unevaluatedProperties"),
+        ({"regex": "a\0b"}, "NUL"),
+        ({"ebnf": " \n"}, "empty grammar"),
+    ]
+
+    for params, named in unfit:
+        reply = await fleet.client.post("/generate", {"input_ids": [5], "sampling_params": params})
+        assert (reply.status, named in reply.raw, fleet["regular"].calls) == (400, True, []), named
+
+    deepest = {"json_schema": nested(64), "max_new_tokens": 1}
+    assert (
+        await fleet.client.post("/generate", {"input_ids": [5], "sampling_params": deepest})
+    ).status == 200
+
+
 async def test_one_rank_s_death_leaves_the_others(rig):
     worker = await rig.worker("zmq", ranks=2)
     client = await rig.gateway(dp_aware=True, zmq_engine_count=2)

@@ -14,7 +14,7 @@ from herder.core.request import Constraint
 from herder.engines.media_layout import flat_tensors
 from herder.engines.sampling import basic, distribution, least_tokens, token_limit
 from herder.engines.zmq.peer import Ready
-from herder.engines.zmq.xgrammar import unenforced_keyword
+from herder.engines.zmq.xgrammar import unenforceable
 from herder.wire.tensors import Buffer
 from herder.wire.zmq_arrays import pack
 
@@ -66,8 +66,8 @@ def _sampling(job: Job, ready: Ready) -> dict[str, object]:
 
 def _constraint(constraint: Constraint) -> dict[str, object]:
     constraint = basic(constraint)
-    if keyword := unenforced_keyword(constraint):
-        raise Unsupported(f"The workers of this model cannot enforce {keyword} in a JSON schema")
+    if what := unenforceable(constraint):
+        raise Unsupported(f"The workers of this model cannot enforce {what}")
     return {"json" if constraint.kind == "json_schema" else constraint.kind: constraint.value}
 
 

@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 import pytest
 
 from herder.cli.main import main
-from herder.smoke.checks import Check
+from herder.core.errors import SetupError
+from herder.smoke.checks import Absent, Check
+from herder.smoke.suite import read_suite
 from tests.cli.commands import run, until, until_gone
 
 SUITES = Path(__file__).parents[2] / "smoke"
@@ -143,3 +145,29 @@ def test_an_interrupted_run_is_torn_down(start, smollm):
 
     assert running.wait() == 130
     until_gone(worker.pid)
+
+
+def test_a_joined_check_that_finds_no_text_has_nothing_to_compare():
+    reply = {"events": [{"delta": {"content": None}}, {"delta": {"content": "a"}}]}
+
+    assert Check(place="events[*].delta.content", joined=True).pick(reply) == "a"
+    with pytest.raises(Absent):
+        Check(place="events[*].delta", joined=True).pick(reply)
+
+
+def test_one_place_cannot_have_two_goldens(tmp_path):
+    checks = '["events[*].delta", {at: "events[*].delta", joined: true}]'
+    (tmp_path / "suite.yaml").write_text(f"cases: [{{name: a, path: /health, checks: {checks}}}]")
+
+    with pytest.raises(SetupError, match="both joined and not"):
+        read_suite(str(tmp_path / "suite.yaml"))
+
+
+@pytest.mark.slow
+async def test_a_responses_stream_that_fails_is_never_a_golden(smoke):
+    case = "{name: a, path: /v1/responses, body: {input: one, stream: true}, checks: ['events[0].type']}"
+    smoke.worker.die_after(3, times=None)
+
+    status, output, _ = await smoke("--update", "--copies", 1, suite=f"cases: [{case}]")
+
+    assert (status, "The stream failed" in output, smoke.goldens.exists()) == (1, True, False)

@@ -37,10 +37,12 @@ class Check:
 
     def pick(self, reply: Any) -> Any:
         found = list(_walk(reply, _STEP.findall(self.place)))
+        if self.joined:
+            found = [each for each in found if isinstance(each, str)]
         if not found:
             raise Absent
         if self.joined:
-            return "".join(each for each in found if isinstance(each, str))
+            return "".join(found)
         return found if "[*]" in self.place else found[0]
 
     def difference(self, golden: Any, value: Any) -> str | None:

@@ -16,6 +16,7 @@ from herder.smoke.suite import Case, Goldens, Suite
 
 MAX_REPLY_BYTES = 64 * 2**20
 SHOWN_CHARS = 500
+FAILURE_EVENTS = ("error", "response.failed")
 
 
 @dataclass
@@ -102,7 +103,8 @@ async def _fetch(session: aiohttp.ClientSession, url: str, case: Case) -> Any:
         "GET" if case.body is None else "POST", url + case.path, json=case.body
     ) as reply:
         async for piece in reply.content.iter_any():
-            if len(content := content + piece) > MAX_REPLY_BYTES:
+            content += piece
+            if len(content) > MAX_REPLY_BYTES:
                 raise ValueError(f"The reply is over {MAX_REPLY_BYTES} bytes")
     if reply.status != case.status:
         raise ValueError(
@@ -111,10 +113,14 @@ async def _fetch(session: aiohttp.ClientSession, url: str, case: Case) -> Any:
     if reply.content_type == "text/event-stream":
         data = (each for _, _, each in split_events(bytes(content)))
         events = [json.loads(each) for each in data if each and each != b"[DONE]"]
-        if failure := next((each for each in events if isinstance(each, dict) and each.get("error")), None):
+        if failure := next(filter(_is_failure, events), None):
             raise ValueError(f"The stream failed: {_shown(json.dumps(failure))}")
         return {"events": events}
     return json.loads(content) if "json" in reply.content_type else content.decode()
+
+
+def _is_failure(event: Any) -> bool:
+    return isinstance(event, dict) and bool(event.get("error") or event.get("type") in FAILURE_EVENTS)
 
 
 def _shown(text: str) -> str:

@@ -83,6 +83,9 @@ def _case(node: Node) -> Case:
     checks = tuple(map(_check, keys["checks"].items()))
     if not checks:
         raise keys["checks"].error("is empty, so the case would prove nothing")
+    for place in {check.place for check in checks if check.joined}:
+        if any(check.place == place and not check.joined for check in checks):
+            raise keys["checks"].error(f"has {place} both joined and not, and a place has one golden")
     return Case(
         name=keys["name"].text(),
         path="/" + keys["path"].text().lstrip("/"),

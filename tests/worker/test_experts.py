@@ -1,8 +1,10 @@
 """A mixture of experts on two ranks, as `herder worker` runs it."""
 
 import asyncio
+import os
 import shutil
 import signal
+import sys
 from contextlib import asynccontextmanager
 
 import grpc
@@ -13,9 +15,11 @@ from smg_grpc_proto.generated.vllm_engine_pb2_grpc import VllmEngineStub
 
 from herder.core.errors import SetupError
 from herder.settings.worker import WorkerSettings
+from herder.worker.checkpoint import Checkpoint
+from herder.worker.experts import ranks as supervision
 from herder.worker.serve import run
 from tests.cli import commands
-from tests.worker.client import failure, request
+from tests.worker.client import failure, request, until
 from tests.worker.client import start as start_here
 from tests.worker.models import MIXTURE, Reference, editing_weights, random_prompt, write_model
 
@@ -23,6 +27,14 @@ pytestmark = pytest.mark.slow
 
 TOKENS = 40
 ATTEMPTS = 20
+SCRIPTED_RANK = """
+import json, os, signal, sys
+def report(kind, text):
+    os.write(1, json.dumps({"kind": kind, "text": text}).encode() + b"\\n")
+signal.signal(signal.SIGUSR1, lambda *_: report("failed", "A step failed"))
+report("ready", str(os.getpid()))
+sys.stdin.read()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +72,15 @@ async def last_reply(call):
     while (reply := await call.read()) is not grpc.aio.EOF:
         last = reply
     return last
+
+
+async def healthy(stub):
+    """A worker that is ending says so, until its port closes."""
+    try:
+        return (await stub.HealthCheck(pb.HealthCheckRequest(), timeout=200)).healthy
+    except grpc.aio.AioRpcError as error:
+        assert error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # noqa: PT017
+        return False
 
 
 async def check_batches(gateway, expected):
@@ -115,11 +136,12 @@ async def check_one_port_speaks_for_both(stub, expected):
 
 
 async def check_a_dead_rank_ends_it(worker, stub):
-    ranks = sorted(worker.process.children(), key=lambda process: process.pid)
+    ranks = sorted(worker.process.children(), key=lambda process: (process.create_time(), process.pid))
     call = await long_call(stub, 0)
+    assert await healthy(stub)
     ranks[1].kill()
     assert (await failure(last_reply(call))).code() == grpc.StatusCode.UNAVAILABLE
-    assert (await failure(stub.HealthCheck(pb.HealthCheckRequest()))).code() == grpc.StatusCode.UNAVAILABLE
+    assert not await healthy(stub)
     assert worker.wait() == 1
     assert "Rank 1 ended with signal 9" in worker.output
     assert not any(map(commands.alive, ranks))
@@ -153,6 +175,30 @@ async def test_two_ranks_give_the_tokens_of_one(start, rig, mixture, reference, 
         assert (counters["rank_0_experts_held"], counters["rank_1_experts_held"]) == (4, 4)
         await check_one_port_speaks_for_both(stub, expected)
         await check_the_end(worker, stub)
+
+
+@pytest.mark.parametrize(
+    ("other_dies", "patience", "blamed"),
+    [(True, 60, "Rank 1 ended with signal 9"), (False, 0, "A step failed")],
+)
+async def test_a_failed_step_is_blamed_unless_a_rank_has_died(
+    tiny, monkeypatch, other_dies, patience, blamed
+):
+    monkeypatch.setattr(supervision, "COMMAND", (sys.executable, "-c", SCRIPTED_RANK))
+    monkeypatch.setattr(supervision, "BLAME_SECS", patience)
+    checkpoint, settings = Checkpoint("tiny", tiny, False), WorkerSettings(expert_parallel_size=2)
+
+    async def fail():
+        async with supervision.Ranks.running(checkpoint, settings) as ranks:
+            failing, other = map(int, ranks.addresses)
+            os.kill(failing, signal.SIGUSR1)
+            await until(lambda: ranks.failure)
+            if other_dies:
+                os.kill(other, signal.SIGKILL)
+            await ranks.closed.wait()
+
+    with pytest.raises(SetupError, match=blamed):
+        await fail()
 
 
 def test_a_weight_that_one_rank_lacks_ends_the_start(mixture, tmp_path):

@@ -65,6 +65,7 @@ class Front(grpc.GenericRpcHandler):
             "SubscribeKvEvents": self._merge_events,
             "Abort": partial(self._ask_all, min),
             "FlushCache": partial(self._ask_all, _worst_flush),
+            "HealthCheck": partial(self._ask_all, _worst_health),
             "GetCounters": partial(self._ask_all, _all_counters),
             "GetLoads": partial(self._ask_all, _all_loads),
             "GetModelInfo": partial(self._ask_all, _shortest_context),
@@ -145,6 +146,10 @@ class Front(grpc.GenericRpcHandler):
 
 def _worst_flush(replies: list[bytes]) -> bytes:
     return min(replies, key=lambda reply: common.FlushCacheResponse.FromString(reply).success)
+
+
+def _worst_health(replies: list[bytes]) -> bytes:
+    return min(replies, key=lambda reply: pb.HealthCheckResponse.FromString(reply).healthy)
 
 
 def _shortest_context(replies: list[bytes]) -> bytes:

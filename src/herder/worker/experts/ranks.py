@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 # -P: a file in the user's working folder must not shadow a module.
 COMMAND = (sys.executable, "-P", "-m", "herder.worker.experts.rank")
+BLAME_SECS = 2
+"""A rank's death fails the others' step, and their reports of that can come before the news of its end."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +140,9 @@ class Ranks:
                     self._started.set()
             case "closed":
                 self.closed.set()
+            case "failed" if all(self.addresses) and not self._killed:
+                self.failure = self.failure or report.text
+                asyncio.get_running_loop().call_later(BLAME_SECS, self.kill)
             case "failed":
                 self._fail(report.text)
 

@@ -1,5 +1,6 @@
 """The fleet's metrics, under SMG's names."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from operator import attrgetter
@@ -19,6 +20,28 @@ ENGINE_GAUGES = {
     "cache_hit_rate": "cache_hit_rate",
 }
 
+REMOVED_SECS = 300.0
+MAX_REMOVED = 1000
+
+
+class Removed:
+    """The URLs of the workers that were removed lately, so that a scrape shows that they went."""
+
+    def __init__(self) -> None:
+        self._when: dict[str, float] = {}
+
+    def add(self, url: str) -> None:
+        self._when[url] = time.monotonic()
+        if len(self._when) > MAX_REMOVED:
+            del self._when[next(iter(self._when))]
+
+    def discard(self, url: str) -> None:
+        self._when.pop(url, None)
+
+    def readings(self) -> list[tuple[Labels, float]]:
+        oldest = time.monotonic() - REMOVED_SECS
+        return [((url,), -1) for url, when in self._when.items() if when > oldest]
+
 
 class FleetCounters:
     def __init__(self, metrics: Metrics) -> None:
@@ -36,16 +59,17 @@ class FleetCounters:
         )
 
 
-def add_fleet_gauges(metrics: Metrics, members: Collection["Member"]) -> None:
-    def per_worker(
-        name: str, description: str, value: Callable[["Member"], float], summed: bool = False
-    ) -> None:
+def add_fleet_gauges(metrics: Metrics, members: Collection["Member"], removed: Removed) -> None:
+    def of_each(value: Callable[["Member"], float]) -> list[tuple[Labels, float]]:
+        return [((member.worker.url,), value(member)) for member in members]
+
+    def state(name: str, description: str, value: Callable[["Member"], float]) -> None:
         metrics.gauge(
             name,
-            description,
+            f"{description}; -1 for one that was removed.",
             "worker",
-            read=lambda: [((m.worker.url,), value(m)) for m in members],
-            summed=summed,
+            read=lambda: of_each(value) + removed.readings(),
+            summed=False,
         )
 
     def per_rank(name: str, field: str) -> None:
@@ -68,13 +92,16 @@ def add_fleet_gauges(metrics: Metrics, members: Collection["Member"]) -> None:
             summed=False,
         )
 
-    per_worker(
-        "smg_worker_health", "1 for a worker that passes its checks.", lambda m: m.health is Status.READY
+    state("smg_worker_health", "1 for a worker that passes its checks", lambda m: m.health is Status.READY)
+    state(
+        "smg_worker_cb_state", "A worker's breaker: 0 closed, 1 open, 2 half open", lambda m: m.breaker.state
     )
-    per_worker(
-        "smg_worker_requests_active", "Requests that a worker holds.", lambda m: m.worker.own_load, True
+    metrics.gauge(
+        "smg_worker_requests_active",
+        "Requests that a worker holds.",
+        "worker",
+        read=lambda: of_each(lambda m: m.worker.own_load),
     )
-    per_worker("smg_worker_cb_state", "0 closed, 1 open, 2 half open.", lambda m: m.breaker.state)
     metrics.gauge(
         "smg_worker_pool_size",
         "Registered workers.",

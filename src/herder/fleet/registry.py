@@ -1,6 +1,7 @@
 """The registered workers."""
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import Callable, Coroutine
@@ -16,12 +17,14 @@ from herder.engines.connector import Connector
 from herder.engines.urls import parse_worker_url
 from herder.fleet.listed import listed_workers
 from herder.fleet.member import Member
-from herder.fleet.metrics import FleetCounters, add_fleet_gauges
+from herder.fleet.metrics import FleetCounters, Removed, add_fleet_gauges
 from herder.fleet.monitor import Monitor
 from herder.fleet.observer import FleetObserver
 from herder.fleet.spec import WorkerSpec
 from herder.fleet.worker import Worker
 from herder.settings.gateway import GatewaySettings
+
+log = logging.getLogger(__name__)
 
 MAX_WORKERS = 20_000
 DRAIN_POLL_SECS = 0.05
@@ -47,7 +50,8 @@ class Fleet:
         self.version = 0
         """Grows whenever who serves what, or who is available, may have changed."""
         self._metrics = metrics
-        add_fleet_gauges(metrics, self._by_url.values())
+        self._removed = Removed()
+        add_fleet_gauges(metrics, self._by_url.values(), self._removed)
 
     def follow_certificates(self, reloader: Reloader) -> None:
         self._connector.follow_certificates(reloader)
@@ -74,7 +78,8 @@ class Fleet:
     def at(self, url: str) -> Member | None:
         return self._by_url.get(url)
 
-    def add(self, spec: WorkerSpec, split: bool = False) -> Member:
+    def add(self, spec: WorkerSpec, whole: Member | None = None) -> Member:
+        """`whole` is the worker that this is a rank of."""
         spec = _normalized(spec)
         if twin := self._by_url.get(spec.url):
             message = f"Worker {spec.url} already exists, with the id {twin.worker.id}"
@@ -84,12 +89,16 @@ class Fleet:
         if len(self.members) >= MAX_WORKERS:
             raise InvalidRequest(f"A gateway takes at most {MAX_WORKERS} workers")
         member = Member(Worker(spec), self._settings, self._counters, self.changed)
-        member.worker.id, member.split = str(uuid.uuid5(self._secret, spec.url)), split
+        member.worker.id = str(uuid.uuid5(self._secret, spec.url))
+        if whole:
+            member.split, member.origin = True, whole.origin
+            member.set_draining(whole.draining)
         member.worker.name = spec.url if self._settings.log_worker_addresses else member.worker.id
         if leaving := self.members.pop(member.worker.id, None):
             leaving.worker.id = str(uuid.uuid4())
             self.members[leaving.worker.id] = leaving
         self.members[member.worker.id] = self._by_url[spec.url] = member
+        self._removed.discard(spec.url)
         monitor = Monitor(member, self._settings, self._connector, self._counters, self)
         watching = monitor.run(partial(self.remove, member), partial(self._split_into_ranks, member))
         self._monitors[member] = task = self._spawn(watching)
@@ -120,6 +129,7 @@ class Fleet:
             member.leaving = True
             member.set_draining(True)
             del self._by_url[member.worker.url]
+            self._removed.add(member.worker.url)
             self._spawn(self._drain_and_forget(member))
             for callback in self.on_remove:
                 callback(member)
@@ -154,10 +164,10 @@ class Fleet:
     def _split_into_ranks(self, member: Member) -> None:
         worker = member.worker
         urls = [] if member.leaving else [f"{worker.url}@{rank}" for rank in range(worker.info.ranks)]
-        self.remove(member)
         for url in urls:
             if url not in self._by_url and len(self.members) < MAX_WORKERS:
-                self.add(msgspec.structs.replace(worker.spec, url=url), split=True).origin = member.origin
+                self.add(msgspec.structs.replace(worker.spec, url=url), member)
+        self.remove(member)
 
     async def _drain_and_forget(self, member: Member) -> None:
         worker = member.worker
@@ -174,8 +184,13 @@ class Fleet:
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._ended)
         return task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A worker is no longer watched; delete it and add it again", exc_info=error)
 
 
 def _normalized(spec: WorkerSpec) -> WorkerSpec:

@@ -15,6 +15,7 @@ from herder.peers.bus import Bus
 from herder.peers.hub import HubLink
 from herder.peers.limits import Limits
 from herder.peers.shared_limits import Owner, SharedLimits
+from herder.peers.stopping import stop
 from herder.peers.table import Table
 
 if TYPE_CHECKING:
@@ -83,9 +84,7 @@ class Peers:
             self._tasks.append(asyncio.create_task(self.limits.run()))
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await stop(self._tasks)
         await self.bus.close()
         if self._tasks and isinstance(self.limits, SharedLimits):
             await self.limits.settle()

@@ -16,6 +16,7 @@ from redis.exceptions import RedisError
 
 from herder.peers.bus import Bus
 from herder.peers.ledger import PLACE_SECS, SLOT_RETRY_SECS, Batch, Outcome
+from herder.peers.stopping import stop
 from herder.peers.table import Row, Table, is_forgotten
 from herder.store.redis.client import outage_of, redis_client
 
@@ -72,7 +73,8 @@ class RedisLink:
             self.tried.set()
             for peer in list(self._heard):
                 self._forget(peer)
-            await self._redis.connection_pool.disconnect()
+            with contextlib.suppress(RedisError, OSError):
+                await self._redis.connection_pool.disconnect()
             await asyncio.sleep(RECONNECT_SECS)
 
     async def close(self) -> None:
@@ -95,7 +97,7 @@ class RedisLink:
             async with asyncio.timeout(CALL_SECS):
                 arguments = msgspec.json.encode(batch), SILENCE_SECS, PLACE_SECS, SLOT_RETRY_SECS
                 return msgspec.json.decode(await self._script([self._prefix], arguments), type=Outcome)
-        except (RedisError, OSError) as error:
+        except Exception as error:  # Whatever it is, requests wait for an answer.
             self._fail(error)
             return None
 
@@ -118,13 +120,12 @@ class RedisLink:
                     lambda task: self._fail(None if task.cancelled() else task.exception())
                 )
             return await self._problem
-        except (RedisError, OSError) as error:
+        except Exception as error:
             return error
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
-            await pubsub.aclose()
+            await stop(tasks)
+            with contextlib.suppress(RedisError, OSError):
+                await pubsub.aclose()
 
     def _fail(self, error: BaseException | None) -> None:
         if error and self._problem and not self._problem.done():
@@ -189,7 +190,8 @@ class RedisLink:
     async def _keep_syncing(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._to_sync.wait(), SYNC_SECS)
+                async with asyncio.timeout(SYNC_SECS):
+                    await self._to_sync.wait()
             self._to_sync.clear()
             await self._sync_tables()
 

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from herder.core.errors import HerderError
 from herder.peers.bus import Bus
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,10 @@ class Table(Generic[T]):
                     log.warning("A shared entry of %s cannot be read: %s", self.name, error)
                     continue
                 self.rows[key] = row
-                self._changed(key, value, row.written)
+                try:
+                    self._changed(key, value, row.written)
+                except HerderError as error:  # Its writer has other settings.
+                    log.warning("A shared entry of %s is left out here: %s", self.name, error.message)
 
 
 async def _acknowledge(_: bool) -> bool:

@@ -131,10 +131,9 @@ async def _show(services: Services, visit: Visit) -> None:
 
 
 async def _add(services: Services, visit: Visit) -> None:
-    member = services.fleet.add(_spec(await _fields(visit)))
+    member = await services.registrations.add(_spec(await _fields(visit)))
     location = f"/workers/{member.worker.id}"
     visit.reply.add_header("location", location)
-    await services.registrations.share(member, added=True)
     _accepted(visit, member, "It gets requests once it answers", url=member.worker.url, location=location)
 
 
@@ -164,8 +163,7 @@ async def _replace(services: Services, visit: Visit) -> None:
 
 async def _remove(services: Services, visit: Visit) -> None:
     member = _member(services.fleet, visit)
-    services.fleet.remove(member)
-    await services.registrations.share(member)
+    await services.registrations.remove(member)
     _accepted(visit, member, "It is removed once its requests have ended")
 
 

@@ -7,8 +7,11 @@ import openai
 import pytest
 
 from herder import Gateway, GatewaySettings, SetupError
+from herder.core.call import Call
 from herder.formats.parsing import catalog
 from herder.media.families import registry
+from herder.plugins.hooks import Hooks
+from herder.plugins.loading import load_plugins
 from tests.server.responses.agent import RESPONSES, create
 from tests.server.rig import HELLO, eventually
 from tests.server.tool_model import TEMPLATE
@@ -85,6 +88,14 @@ async def test_no_body_and_no_socket_gets_past_the_request_hook(rig):
 
     assert ([reply.status for reply in replies], worker.calls) == ([400, 400], [])
     assert event["error"]["code"] == "refused_by_plugin"
+
+
+async def test_the_response_hook_takes_whatever_a_worker_may_answer():
+    hooks, call = Hooks(load_plugins(["house-rules"])), Call(id="one", account="auth:acme")
+    transcript = b"{laughter} Hello"
+
+    assert b"auth:acme" in await hooks.response(call, 200, b'{"logprob": -Infinity}')
+    assert await hooks.response(call, 200, transcript) == transcript
 
 
 async def test_the_storage_hook_redacts_all_that_is_kept(rig):

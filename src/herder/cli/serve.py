@@ -32,7 +32,8 @@ async def _announce(settings: ServeSettings, deployment: "Deployment") -> None:
     from herder.cli.welcome import welcome, working_example
 
     await deployment.until_ready()
-    model, key = settings.served_model_name or settings.model_path, settings.client_key
+    model = settings.served_model_name or settings.model_path
+    key = await asyncio.to_thread(lambda: settings.client_key)
     example = await working_example(deployment.url, model, key)
     settle_garbage_collector()
     print(welcome(deployment.url, model, example, needs_key=key is not None), flush=True)

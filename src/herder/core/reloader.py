@@ -45,17 +45,22 @@ class Reloader:
 
 
 async def _follow(paths: list[str], reload: Callable[[], Awaitable[None]], loaded: Stamp) -> None:
-    seen = loaded
+    """A failed load is tried again, since its cause need not lie in the file."""
+    seen, reported = loaded, None
     while True:
         await asyncio.sleep(POLL_SECS)
         before, seen = seen, await asyncio.to_thread(_stamp, paths)
         if loaded != seen == before:  # It has stood still, so it is not half written.
-            loaded = seen
             try:
                 await reload()
+            except Exception as error:
+                if reported != seen:
+                    unexpected = not isinstance(error, SetupError)
+                    log.error("%s; what was read before stays in use", error, exc_info=unexpected)
+                reported = seen
+            else:
+                loaded = seen
                 log.info("Reloaded %s", ", ".join(paths))
-            except SetupError as error:
-                log.error("%s; what was read before stays in use", error)
 
 
 def _stamp(paths: list[str]) -> Stamp:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from herder.api.json_body import decode_request
+from herder.api.json_body import decode_reply, decode_request
 from herder.core.call import Call
 from herder.core.errors import HerderError, SetupError
 from herder.plugins.interface import Answer, Caller, Json, Plugin, Refused, WorkerState
@@ -65,11 +65,12 @@ class Hooks:
             tokens = {"input_tokens": call.usage.prompt_tokens, "output_tokens": call.usage.completion_tokens}
             return plugin.on_response(caller, Answer(status=status, body=json, **tokens))
 
-        if _OPENS_OBJECT.match(body):
-            return await _through(self.on_response, call, body, hook)
         for name, plugin in self.on_response.items():
+            json = decode_reply(body, _OBJECT) if _OPENS_OBJECT.match(body) else None
             with _contained(name, call):
-                await asyncio.wait_for(hook(plugin, _caller(call), None), HOOK_SECS)
+                result = await asyncio.wait_for(hook(plugin, _caller(call), json), HOOK_SECS)
+                if json is not None and result is not None:
+                    body = msgspec.json.encode(dict(result))
         return body
 
 

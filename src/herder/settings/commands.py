@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from herder.settings.gateway import GatewaySettings
+from herder.settings.key_entries import key_entries
 from herder.settings.schema import setting
 from herder.settings.worker import EngineSettings, WorkerSettings
 
@@ -45,8 +46,9 @@ class ServeSettings(GatewaySettings, EngineSettings):
 
     @property
     def client_key(self) -> str | None:
-        """One that the gateway takes."""
-        return self.api_key or next((entry.partition(":")[2].strip() for entry in self.tenant_api_key), None)
+        """One that the gateway takes. It may read a file."""
+        entries = key_entries("--tenant-api-key", self.tenant_api_key, self.tenant_api_key_file)
+        return self.api_key or next((entry.partition(":")[2].strip() for *_, entry in entries), None)
 
 
 @dataclass(frozen=True, kw_only=True)

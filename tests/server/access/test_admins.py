@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import time
 
@@ -19,12 +20,14 @@ class Issuer:
     def __init__(self):
         self.keys = {"first": rsa.generate_private_key(65537, 2048)}
         self.fetches = 0
+        self.delay_secs = 0
 
     async def about(self, _):
         return web.json_response({"issuer": self.url, "jwks_uri": f"{self.url}/keys"})
 
     async def published(self, _):
         self.fetches += 1
+        await asyncio.sleep(self.delay_secs)
         codecs = {kid: jwt.get_algorithm_by_name(self.algorithm(kid)) for kid in self.keys}
         keys = [codecs[kid].to_jwk(key.public_key(), True) | {"kid": kid} for kid, key in self.keys.items()]
         return web.json_response({"keys": keys})
@@ -93,6 +96,17 @@ async def test_the_issuer_s_new_key_is_fetched_and_old_ones_outlast_its_outage(r
         200,
         503,
     ]
+
+
+async def test_callers_that_wait_on_a_silent_issuer_share_one_fetch(rig, issuer, monkeypatch):
+    monkeypatch.setattr("herder.server.access.oidc.REFETCH_SECS", 1)
+    monkeypatch.setattr("herder.server.access.oidc.FETCH_SECS", 1)
+    client = await rig.gateway(**issuer.settings)
+    issuer.delay_secs = 2
+
+    replies = await asyncio.gather(*(client.get("/workers", headers=issuer.token()) for _ in range(3)))
+
+    assert ([reply.status for reply in replies], issuer.fetches) == ([503] * 3, 1)
 
 
 async def test_an_admin_s_credential_never_goes_to_a_worker(rig, issuer):

@@ -116,6 +116,8 @@ class Guard:
 
 def keys_of(http: web.Request) -> list[str]:
     headers = http.headers
+    if not ("authorization" in headers or "x-api-key" in headers or "sec-websocket-protocol" in headers):
+        return []
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     keys = [bearer * (scheme.lower() == "bearer"), headers.get("x-api-key", "")]
     if offered := headers.get("sec-websocket-protocol"):

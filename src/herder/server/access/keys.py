@@ -1,12 +1,11 @@
 """The keys of clients and of admins, from flags and from files."""
 
 import hashlib
-from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
 from herder.core.errors import SetupError
 from herder.settings.access import AccessSettings
-from herder.settings.config_file import read_text
+from herder.settings.key_entries import key_entries
 
 OPERATOR = ""
 """The tenant of `--api-key`, and of every caller where no key is set."""
@@ -32,7 +31,7 @@ class Keys:
         self.admins: dict[bytes, Admin] = {}
         files = settings.tenant_api_key_file, settings.control_plane_api_keys_file
         tenant_file, admin_file = files if with_files else (None, None)
-        for source, place, entry in _entries("--tenant-api-key", settings.tenant_api_key, tenant_file):
+        for source, place, entry in key_entries("--tenant-api-key", settings.tenant_api_key, tenant_file):
             tenant, _, key = (part.strip() for part in entry.partition(":"))
             if not tenant or not key:
                 raise SetupError(f"{source} takes TENANT:KEY, and {place} is not of that form")
@@ -41,7 +40,7 @@ class Keys:
                 raise SetupError(f"{source}: {place} has the same key as {other}")
             self.tenants[digest(key)] = tenant
         flag = "--control-plane-api-keys"
-        for source, place, entry in _entries(flag, settings.control_plane_api_keys, admin_file):
+        for source, place, entry in key_entries(flag, settings.control_plane_api_keys, admin_file):
             parts = [part.strip() for part in entry.split(":", 3)]
             if len(parts) < 4 or not all(parts) or (role := role_named(parts[2])) is None:
                 form = f"ID:NAME:ROLE:KEY, with a role of {', '.join(ROLES)}"
@@ -57,11 +56,3 @@ def role_named(name: str) -> AdminRole | None:
 
 def digest(key: str) -> bytes:
     return hashlib.sha256(key.strip().encode("utf-8", "surrogateescape")).digest()
-
-
-def _entries(flag: str, given: tuple[str, ...], path: str | None) -> Iterator[tuple[str, str, str]]:
-    for number, entry in enumerate(given, 1):
-        yield flag, f"entry {number}", entry
-    for number, line in enumerate(read_text(path).splitlines() if path else (), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            yield str(path), f"line {number}", line

@@ -105,6 +105,7 @@ class Issuer:
         else:
             self._keys = [key for key in keys if key.get("use", "sig") == "sig"]
             self._fetched = time.monotonic()
+        self._tried = time.monotonic()  # Or each caller that waited through a timeout would start another.
 
 
 async def _get(session: aiohttp.ClientSession, url: str) -> dict[str, Any]:

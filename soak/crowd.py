@@ -18,7 +18,7 @@ from soak.model import Model
 from soak.report import Report
 from soak.user import User
 
-USERS = 24
+USERS = 32
 MOST_UNREAD = 16
 ENDLESS_TOKENS = int(2 * PATIENCE_SECONDS / STEP_SECONDS)
 """Such an answer, if nobody aborts it, outlasts the wait for the gateway to come to rest."""

@@ -44,7 +44,7 @@ class Faults:
         faults = [(self._pause, PAUSED), (self._kill, KILLED), (self._kill, KILLED), (self._freeze, FROZEN)]
         start = POOLS.index(pool) % len(faults)  # So that a short run has each fault too.
         for fault, event in cycle(faults[start:] + faults[:start]):
-            await asyncio.sleep(chance.uniform(0.5, 3))
+            await asyncio.sleep(chance.uniform(1, 5))
             worker = chance.choice(self._fleet.of(pool))
             await fault(worker, chance)
             self._report.events[event] += 1

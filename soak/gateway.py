@@ -37,7 +37,7 @@ SETTINGS = {
     # Small, so that they are soon full, and any further growth is a leak.
     "max-tree-size": 32_768,
     "tokenizer-cache-l1-max-memory": 2**18,
-    "mm-pixel-cache-mb": 2,
+    "mm-pixel-cache-mb": 1,
     "routing-history-size": 100,
 }
 

@@ -1,6 +1,7 @@
 """One run: warm up, come to rest, work under faults, come to rest again."""
 
 import asyncio
+import signal
 import tempfile
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -27,6 +28,8 @@ THROUGH_SHM = "tensors sent through shared memory"
 
 async def soak(seed: int, seconds: float, flags: Sequence[str] = ()) -> Report:
     report = Report()
+    if task := asyncio.current_task():  # The gateway has a process group of its own, and must be stopped.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with AsyncExitStack() as stack:
         model = Model(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="herder-soak-"))))
         fleet = Fleet(model, report)

@@ -6,6 +6,7 @@ from openai.types.chat import completion_create_params as chat_create_params
 
 from herder.api import parameters
 from herder.api.chat.dialect import RELAY_ONLY as CHAT_RELAY_ONLY
+from herder.api.chat.dialect import ChatDialect
 from herder.core.errors import InvalidRequest
 from herder.core.request import (
     Constraint,
@@ -278,3 +279,16 @@ def test_echo_asks_for_prompt_logprobs_only_with_logprobs():
     scoring = parse("completions", echo=True, logprobs=0, max_tokens=0).request.sampling
     assert scoring == Sampling(max_tokens=0, logprobs=0, prompt_logprobs=0)
     assert parse("completions", echo=True).request.sampling.prompt_logprobs is None
+
+
+def test_requests_with_the_same_options_share_nothing_that_changes():
+    body = b'{"messages": [{"role": "user", "content": "%b", "x": 1}], "seed": -1, "temperature": %b, "y": 1}'
+    first = ChatDialect().parse(body % (b"one", b"1")).request
+    first.model, first.sampling.temperature = "changed", 0.5
+
+    second = ChatDialect().parse(body % (b"two", b"1")).request
+
+    assert (second.model, second.sampling.temperature, second.sampling.seed) == (None, 1, None)
+    assert (second.messages[0].parts[0].text, second.unknown_fields) == ("two", 2)
+    with pytest.raises(InvalidRequest, match="temperature"):
+        ChatDialect().parse(body % (b"two", b"true"))

@@ -151,6 +151,21 @@ async def test_a_relayed_answer_is_charged_though_its_client_asked_for_no_usage(
         assert (used["input_tokens"], used["output_tokens"]) == (len(worker.calls[0].prompts[0]), 7)
 
 
+async def test_a_request_with_no_place_is_free_and_one_that_is_left_is_not(limited):
+    worker, client = await limited(max_concurrent_requests=1, queue_size=0)
+    worker.hold(times=1)
+    long = [{"role": "user", "content": "word " * 400}]
+    left = asyncio.create_task(client.chat(as_tenant("acme"), messages=long))
+    await worker.called()
+
+    refused = [await client.chat(as_tenant("bolt")) for _ in range(3)]
+    left.cancel()
+    await client.until_loads(0)
+
+    assert {reply.data["error"]["code"] for reply in refused} == {"queue_full"}
+    assert [(await client.chat(as_tenant(name))).status for name in ("bolt", "acme")] == [200, 429]
+
+
 async def test_limits_are_reloaded_and_a_broken_file_changes_nothing(limited, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("herder.core.reloader.POLL_SECS", 0.02)
     _, client = await limited("default_policy: {requests_per_minute: 1}")

@@ -64,4 +64,4 @@ def decode_reply(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
 
 def token_count(reported: object) -> int:
     """A worker's figure, or 0 where it gave none that makes sense."""
-    return int(reported) if isinstance(reported, int | float) and 0 < reported < 2**53 else 0
+    return int(reported) if isinstance(reported, (int, float)) and 0 < reported < 2**53 else 0

@@ -39,7 +39,7 @@ _NO_TAIL = b"\0"
 
 
 def _count(fields: object, key: str) -> int:
-    return token_count(fields.get(key)) if isinstance(fields, dict) else 0
+    return token_count(fields[key]) if isinstance(fields, dict) and key in fields else 0
 
 
 def usage_of(fields: object) -> Usage:

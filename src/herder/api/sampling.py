@@ -45,6 +45,7 @@ def read_sampling(
         raise invalid(fields.param(min_tokens_key), f"{min_tokens} is above the token limit of {max_tokens}")
     top_k = fields.integer("top_k", -1)
     seed = fields.integer("seed", -(2**63), 2**63 - 1)
+    seed = fields.integer("sampling_seed", -(2**63), 2**63 - 1) if seed is None else seed
     stop_ids = fields.take("stop_token_ids")
     return Sampling(
         temperature=fields.number("temperature", 0, max_temperature),
@@ -56,7 +57,7 @@ def read_sampling(
         presence_penalty=fields.number("presence_penalty", -2, 2) or 0.0,
         max_tokens=max_tokens,
         min_tokens=min_tokens,
-        seed=fields.integer("sampling_seed", -(2**63), 2**63 - 1) if seed is None else seed,
+        seed=None if seed == -1 else seed,  # vLLM's way to give none.
         stop_token_ids=()
         if stop_ids is None
         else tuple(as_token_ids(fields.param("stop_token_ids"), stop_ids)),

@@ -30,10 +30,11 @@ class Counter(Metric):
         self.values: dict[Labels, float] = {}
 
     def add(self, labels: Labels = (), amount: float = 1) -> None:
-        values = self.values
-        if labels not in values and len(values) >= MAX_SERIES:
-            labels = self._overflow
-        values[labels] = values.get(labels, 0) + amount
+        try:
+            self.values[labels] += amount
+        except KeyError:
+            key = labels if len(self.values) < MAX_SERIES else self._overflow
+            self.values[key] = self.values.get(key, 0) + amount
 
 
 class Histogram(Metric):

@@ -77,7 +77,10 @@ class Catalog:
 
     async def pools(self, model: str) -> list[Pool]:
         """In the order in which to try them. Each leads as often as it has available workers."""
-        if self._pools_of(model) is None and self.takes_any_name:
+        pools = self._pools_of(model)
+        if pools and len(pools) == 1 and pools[0].available:
+            return pools
+        if pools is None and self.takes_any_name:
             model = ANY_MODEL
         if self._awaits_tokenizer(model):
             await self._fleet.wait_until(lambda: not self._awaits_tokenizer(model))

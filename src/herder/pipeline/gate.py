@@ -1,9 +1,9 @@
 """What every request that reaches a worker passes through: the drain, its deadline and the limits."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from types import TracebackType
 
 from herder.core.call import Call
 from herder.core.errors import HerderError, Unavailable
@@ -12,27 +12,40 @@ from herder.core.metrics import Metrics
 from herder.core.reloader import Reloader
 from herder.peers.ledger import Tokens
 from herder.peers.limits import Limits
-from herder.pipeline.admission import Admission
+from herder.pipeline.admission import Admission, Lane
 from herder.pipeline.tenants.quotas import Quotas
 from herder.pipeline.tenants.usage import UsageRecords
 from herder.settings.gateway import GatewaySettings
 
 BYTES_PER_TOKEN = 4
+LEAST_SWEEP_SECS = 0.01
 
 
 class Gate:
+    """One timer serves all deadlines, since nearly every request ends long before its own."""
+
     def __init__(
         self, settings: GatewaySettings, metrics: Metrics, limits: Limits, reloader: Reloader
     ) -> None:
         self._timeout = settings.request_timeout_secs
-        self._admission = Admission(settings, metrics, limits)
-        self._quotas = (
+        self.admission = Admission(settings, metrics, limits)
+        self.quotas = (
             Quotas(settings, limits, reloader, metrics) if settings.tenant_rate_limit_enabled else None
         )
-        self._usage = UsageRecords(metrics, settings.usage_log)
-        self._deadlines: set[asyncio.Timeout] = set()
+        self.usage = UsageRecords(metrics, settings.usage_log)
+        self.open: dict[Passage, float] = {}
+        """With their deadlines."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_sweep = math.inf
         self._closed = False
         self.draining = False
+
+    def admit(self, call: Call, model: str | None = None, size: int = 0) -> "Passage":
+        """For `async with`. `size` is the prompt's, in bytes of text."""
+        self.refuse_if_draining()
+        if call.deadline < self._next_sweep:
+            self._sweep_at(call.deadline)
+        return Passage(self, call, model or "", size // BYTES_PER_TOKEN)
 
     def refuse_if_draining(self) -> None:
         if self.draining:
@@ -41,43 +54,93 @@ class Gate:
     def expire_all(self) -> None:
         """Ends the open requests now, each with its API's own error."""
         self._closed = True
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule(0)
+        while self.open:
+            self.open.popitem()[0].expire()
 
-    @asynccontextmanager
-    async def admit(self, call: Call, model: str | None = None, size: int = 0) -> AsyncIterator[None]:
-        """`size` is the prompt's, in bytes of text."""
-        self.refuse_if_draining()
-        deadline = asyncio.timeout(call.deadline - time.monotonic())
-        self._deadlines.add(deadline)
-        before, call.usage = call.usage, Usage()
-        estimate = size // BYTES_PER_TOKEN
-        reserved: list[Tokens] = []
-        try:
-            async with deadline:
-                if self._quotas:
-                    reserved = await self._quotas.reserve(call.account, model or "", estimate)
-                lane = await self._admission.enter(call)
-                try:
-                    yield
-                finally:
-                    self._admission.leave(lane, call.account)
-                    if call.usage.completion_tokens and not call.usage.prompt_tokens:
-                        call.usage.prompt_tokens = estimate  # A relayed stream need not say.
-                    self._usage.record(call, model or "", call.usage)
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            if self._closed:
-                self.refuse_if_draining()
-            message = f"The request was not finished within {self._timeout:g} s (--request-timeout-secs)"
-            raise HerderError(message, status=504, code="request_timeout") from None
-        finally:
-            self._deadlines.remove(deadline)
-            if reserved and self._quotas:
-                self._quotas.settle(reserved, call.usage.prompt_tokens + call.usage.completion_tokens)
-            call.usage.add(before)
+    def expiry(self) -> HerderError:
+        if self._closed:
+            self.refuse_if_draining()
+        message = f"The request was not finished within {self._timeout:g} s (--request-timeout-secs)"
+        return HerderError(message, status=504, code="request_timeout")
 
     async def close(self) -> None:
-        await self._admission.close()
+        if self._timer:
+            self._timer.cancel()
+        await self.admission.close()
+
+    def _sweep_at(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._next_sweep = when
+        wait = max(when - time.monotonic(), LEAST_SWEEP_SECS)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._sweep)
+
+    def _sweep(self) -> None:
+        now, self._next_sweep = time.monotonic(), math.inf
+        for passage in [passage for passage, deadline in self.open.items() if deadline <= now]:
+            del self.open[passage]
+            passage.expire()
+        if (earliest := min(self.open.values(), default=math.inf)) < math.inf:
+            self._sweep_at(earliest)
+
+
+class Passage:
+    """One request's time inside the gate. Its deadline cancels its task, as `asyncio.timeout` would."""
+
+    __slots__ = (
+        "_before",
+        "_call",
+        "_cancels",
+        "_estimate",
+        "_expired",
+        "_gate",
+        "_lane",
+        "_model",
+        "_reserved",
+        "_task",
+    )
+
+    def __init__(self, gate: Gate, call: Call, model: str, estimate: int) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancels, self._expired = task, task.cancelling(), False
+        self._gate, self._call, self._model, self._estimate = gate, call, model, estimate
+        self._lane: Lane | None = None
+        self._reserved: list[Tokens] | None = None
+
+    def expire(self) -> None:
+        self._expired = True
+        self._task.cancel()
+
+    async def __aenter__(self) -> None:
+        gate, call = self._gate, self._call
+        gate.open[self] = call.deadline
+        self._before, call.usage = call.usage, Usage()
+        try:
+            if gate.quotas:
+                self._reserved = await gate.quotas.reserve(call.account, self._model, self._estimate)
+            self._lane = await gate.admission.enter(call)
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        gate, call, usage = self._gate, self._call, self._call.usage
+        gate.open.pop(self, None)
+        if self._lane:
+            gate.admission.leave(self._lane, call.account)
+            worked = usage.completion_tokens or (call.worker_id and not isinstance(error, HerderError))
+            if worked and not usage.prompt_tokens:
+                usage.prompt_tokens = self._estimate  # The client left early, or a relayed reply did not say.
+            gate.usage.record(call, self._model, usage)
+        if self._reserved and gate.quotas:
+            gate.quotas.settle(
+                self._reserved, usage.prompt_tokens + usage.completion_tokens if self._lane else None
+            )
+        usage.add(self._before)
+        if (
+            self._expired
+            and self._task.uncancel() <= self._cancels
+            and isinstance(error, asyncio.CancelledError)
+        ):
+            raise gate.expiry() from None

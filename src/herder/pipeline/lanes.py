@@ -19,7 +19,7 @@ from herder.pipeline.fan_out import fan_out
 from herder.pipeline.jobs import refuse_relay_only
 from herder.pipeline.media import MediaStep
 from herder.pipeline.metrics import RequestMetrics
-from herder.pipeline.offload import Offload, prompt_bytes
+from herder.pipeline.offload import INLINE_BYTES, Offload, prompt_bytes
 from herder.pipeline.planner import Planner
 from herder.pipeline.recording import Recording
 from herder.pipeline.relay import Original, Relay, unserved
@@ -141,7 +141,8 @@ class Lanes:
             # A translation words its body when first asked for an objection.
             run.pool.objection(work.objection)
 
-        await self._offload.run(prompt_bytes(run.request) // HASHING_ADVANTAGE, prepare)
+        if (size := prompt_bytes(run.request) // HASHING_ADVANTAGE) > INLINE_BYTES:
+            await self._offload.run(size, prepare)
         await self._run_all(run, [work])
 
     async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:

@@ -38,8 +38,11 @@ class Pool:
 
     def objection(self, objection: Objection) -> HerderError | None:
         """Set if none of its workers, up or down, could serve the request."""
-        errors = [objection(kind) for kind in self._kinds]
-        return errors[-1] if errors and all(errors) else None
+        error = None
+        for kind in self._kinds:
+            if (error := objection(kind)) is None:
+                break
+        return error
 
     def has_trusted(self) -> bool:
         self._refresh()

@@ -1,6 +1,7 @@
 """The translate lane: the request is worded in a dialect that the worker speaks, and its stream is read."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import cast
 
 import msgspec
@@ -102,9 +103,13 @@ class RelayOrTranslation:
 
     def __init__(self, run: Run, original: Original, events: Events) -> None:
         self._relay = Relay(run, original)
-        self._translation = Translation(run, events)
+        self._run, self._events = run, events
         self._path = original.dialect.path
         self.query = self._relay.query
+
+    @cached_property
+    def _translation(self) -> Translation:
+        return Translation(self._run, self._events)
 
     def objection(self, info: EngineInfo) -> HerderError | None:
         if (refusal := self._relay.objection(info)) and (error := self._translation.objection(info)):

@@ -2,12 +2,15 @@
 
 import math
 from array import array
+from operator import attrgetter
 from typing import Literal
 
 from herder.routing.explanation import CandidateScore, Change, Explanation, Reason
 from herder.routing.policy import Choice, Placement
 from herder.routing.pool import Pool
 from herder.routing.trail import Run
+
+_CACHED, _LOAD = attrgetter("cached"), attrgetter("worker.load")
 
 
 class Decision:
@@ -37,10 +40,10 @@ class Decision:
         self.change: Change | None = None
         self.cached_tokens: int | None = None
         self._worker_ids = pool.worker_ids
-        self._depths = array("I", [one.cached for one in pool.candidates])
-        self._loads = array("I", [one.worker.load for one in pool.candidates])
+        self._depths = array("I", map(_CACHED, pool.candidates))
+        self._loads = array("I", map(_LOAD, pool.candidates))
         self._scores = array("d", choice.scores)
-        every = choice.scored == pool.candidates
+        every = choice.scored is pool.candidates or choice.scored == pool.candidates
         self._scored = pool.worker_ids if every else [one.worker.id for one in choice.scored]
 
     def missed_tokens(self) -> dict[Reason, int]:

@@ -2,6 +2,7 @@
 
 from array import array
 from functools import cache, lru_cache
+from operator import mul
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ ROOT = 0x243F6A8885A308D3
 _STEP = 0x9E3779B97F4A7C15
 _STEP_BACK = pow(_STEP, -1, 2**64)
 _CHUNK = 2048
+FEW_IDS = 192
+"""Up to this many, calling NumPy costs more than the loop."""
 
 
 def block_keys(ids: TokenIds, block_size: int, parent: int = ROOT) -> Keys:
@@ -26,6 +29,12 @@ def block_keys(ids: TokenIds, block_size: int, parent: int = ROOT) -> Keys:
     Dividing block i's hash by STEP**i turns that recurrence into a running sum, which needs no Python loop.
     """
     keys, count = array("Q"), len(ids) // block_size
+    if count * block_size <= FEW_IDS:
+        weights = _plain_weights(block_size)
+        for start in range(0, count * block_size, block_size):
+            parent = (parent * _STEP + sum(map(mul, ids[start : start + block_size], weights))) % 2**64
+            keys.append(parent)
+        return keys
     forward, back = _powers()
     while (done := len(keys)) < count:
         terms = _block_hashes(ids, block_size, done, size := min(count - done, _CHUNK))
@@ -54,7 +63,12 @@ def _block_hashes(ids: TokenIds, block_size: int, first: int, count: int) -> Wor
 
 @lru_cache(maxsize=16)
 def _weights(block_size: int) -> Words:
-    return np.array([xxh3_64_intdigest(b"", place) | 1 for place in range(block_size)], np.uint64)
+    return np.array(_plain_weights(block_size), np.uint64)
+
+
+@lru_cache(maxsize=16)
+def _plain_weights(block_size: int) -> list[int]:
+    return [xxh3_64_intdigest(b"", place) | 1 for place in range(block_size)]
 
 
 @cache

@@ -46,7 +46,7 @@ class Front:
         self._context = ContextHeaders(settings.storage_context_headers)
         self._bodies = Bodies(settings)
         self._open = 0
-        self._idle = asyncio.Event()
+        self._idle: asyncio.Event | None = None
         self._requests = metrics.counter("smg_http_requests_total", "HTTP requests.", "method", "path")
         self._responses = metrics.counter(
             "smg_http_responses_total", "HTTP responses.", "path", "status_code", "error_code"
@@ -68,7 +68,7 @@ class Front:
 
     async def wait_until_idle(self) -> None:
         while self._open:
-            self._idle.clear()
+            self._idle = asyncio.Event()
             await self._idle.wait()
 
     async def close(self) -> None:
@@ -118,7 +118,7 @@ class Front:
                     fields = {"status": status, "error_code": error_code, "seconds": round(seconds, 4)}
                     log.debug("%s %s", *labels, extra=call.logged | fields | {"tenant": call.account})
                 self._open -= 1
-                if not self._open:
+                if not self._open and self._idle:
                     self._idle.set()
 
         return handle

@@ -65,7 +65,8 @@ async def _generate(services: Services, dialect: Dialect[GenerationExchange], vi
         else:
             usage = await services.lanes.generate(exchange.request, visit.call, sink, original)
     if not original.answered:
-        visit.reply.gather()
+        if exchange.request.stream:
+            visit.reply.gather()
         sink.end(usage)
 
 

@@ -1,17 +1,24 @@
 """Reads a request to `/v1/chat/completions`."""
 
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
 from herder.api import parameters
 from herder.api.chat.messages import read_messages
 from herder.api.chat.reply import ChatExchange
 from herder.api.chat.tools import read_tools
 from herder.api.constraints import read_constraint
-from herder.api.fields import Fields, invalid
+from herder.api.fields import Fields, Leftovers, invalid
 from herder.api.media_options import read_media_options
 from herder.api.openai_relay import OpenAIDialect
 from herder.api.openai_reply import Extras
 from herder.api.sampling import read_alternatives, read_decoding, read_n, read_sampling
 from herder.core.request import Request, Templating
 
+KNOWN_OPTIONS_BYTES = 1024
 RELAY_ONLY = {
     **parameters.RELAY_ONLY,
     "audio": None,
@@ -37,30 +44,59 @@ class ChatDialect(OpenAIDialect[ChatExchange]):
         fields = Fields.of_body(body)
         messages = read_messages(fields)
         tools, tool_choice, legacy_functions = read_tools(fields)
-        stream = fields.flag("stream")
-        extras = Extras.read(fields, stream)
-        max_tokens, n = fields.integer("max_tokens", 1), read_n(fields)
-        sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens, n)
-        sampling.logprobs = _read_logprobs(fields)
-        sampling.prompt_logprobs = extras.prompt_logprobs
-        request = Request(
-            model=fields.model(),
+        options, extras = _options_in(fields.values)
+        leftovers = fields.leftovers
+        request = replace(
+            options,
             messages=messages,
-            n=n,
-            stream=stream,
             tools=tools,
             tool_choice=tool_choice,
-            constraint=read_constraint(fields),
-            sampling=sampling,
-            decoding=read_decoding(fields, extras.needs_ids),
-            templating=_read_templating(fields),
-            media_options=read_media_options(fields),
+            sampling=replace(options.sampling),
+            relay_only=leftovers.relay_only + options.relay_only,
+            unknown_fields=leftovers.unknown + options.unknown_fields,
         )
-        # Even an empty object turns the search on.
-        if fields.take("web_search_options") is not None:
-            fields.relay_only("web_search_options")
-        fields.close(parameters.HINTS, RELAY_ONLY)
-        return ChatExchange(fields.leftovers.noted_in(request), extras, legacy_functions)
+        return ChatExchange(request, extras, legacy_functions)
+
+
+def _options_in(values: dict[str, Any]) -> tuple[Request, Extras]:
+    try:
+        if len(rest := msgspec.json.encode(values)) <= KNOWN_OPTIONS_BYTES:
+            return _known_options(rest)
+    except RecursionError:
+        pass
+    return _read_options(values)
+
+
+@lru_cache(maxsize=256)
+def _known_options(rest: bytes) -> tuple[Request, Extras]:
+    """An application sends the same ones each time, and looking for fifty absent keys is not free."""
+    return _read_options(msgspec.json.decode(rest))
+
+
+def _read_options(values: dict[str, Any]) -> tuple[Request, Extras]:
+    """All of a request but its messages and tools."""
+    fields = Fields(values, "", Leftovers())
+    stream = fields.flag("stream")
+    extras = Extras.read(fields, stream)
+    max_tokens, n = fields.integer("max_tokens", 1), read_n(fields)
+    sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens, n)
+    sampling.logprobs = _read_logprobs(fields)
+    sampling.prompt_logprobs = extras.prompt_logprobs
+    request = Request(
+        model=fields.model(),
+        n=n,
+        stream=stream,
+        constraint=read_constraint(fields),
+        sampling=sampling,
+        decoding=read_decoding(fields, extras.needs_ids),
+        templating=_read_templating(fields),
+        media_options=read_media_options(fields),
+    )
+    # Even an empty object turns the search on.
+    if fields.take("web_search_options") is not None:
+        fields.relay_only("web_search_options")
+    fields.close(parameters.HINTS, RELAY_ONLY)
+    return fields.leftovers.noted_in(request), extras
 
 
 def _read_logprobs(fields: Fields) -> int | None:

@@ -7,10 +7,14 @@ from herder.core.request import Tool, ToolChoice
 
 _Mode = Literal["auto", "none", "required"]
 _MODES: dict[str, _Mode] = {"auto": "auto", "none": "none", "required": "required"}
+_KEYS = frozenset({"tools", "functions", "tool_choice", "function_call", "parallel_tool_calls"})
+_NO_CHOICE = ToolChoice()
 
 
 def read_tools(fields: Fields) -> tuple[list[Tool], ToolChoice, bool]:
     """The tools, the choice, and whether they came as the legacy `functions`."""
+    if _KEYS.isdisjoint(fields.values):
+        return [], _NO_CHOICE, False
     declared = bool(fields.values.get("tools"))
     tools = []
     for item in fields.children("tools"):

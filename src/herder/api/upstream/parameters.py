@@ -48,6 +48,8 @@ def engine_parameters(request: Request) -> Json:
 def for_tokens_only(request: Request) -> list[str]:
     """Herder's own parameters, which an HTTP worker would pass over."""
     sampling = request.sampling
+    if not (sampling.logprobs_mode or sampling.beams):
+        return []
     own_widths = sampling.beams and sampling.beams.widths != (request.n,)
     return ["logprobs_mode"] * bool(sampling.logprobs_mode) + ["beam_width"] * bool(own_widths)
 

@@ -7,6 +7,8 @@ from herder.core.prompt import TokenIds
 
 FIRST_THREE_CONTINUE = 0x00808080
 LENGTH_DELIMITED = 2
+FEW = 256
+"""For fewer ids, calling NumPy costs more than it saves."""
 
 
 def add_ids(message: Message, field: str, ids: TokenIds) -> None:
@@ -14,6 +16,9 @@ def add_ids(message: Message, field: str, ids: TokenIds) -> None:
 
     That holds 28 bits, more than any vocabulary needs.
     """
+    if len(ids) < FEW:
+        getattr(message, field).extend(ids)
+        return
     values = np.frombuffer(ids, np.uint32)
     spread = (values & 0x3FFF) | (values << 2 & 0x3FFF0000)
     varints = (spread & 0x007F007F) | (spread << 1 & 0x7F007F00) | FIRST_THREE_CONTINUE

@@ -71,11 +71,13 @@ class Quotas:
             raise HerderError(
                 message, status=429, code="rate_limit_exceeded", retry_after=refusal.retry_after
             )
-        return tokens
+        return [*requests, *tokens]
 
-    def settle(self, reserved: list[Tokens], used: int) -> None:
-        for tokens in reserved:
-            self._limits.debit(replace(tokens, amount=used - tokens.amount))
+    def settle(self, reserved: list[Tokens], used: int | None) -> None:
+        """None for a request that got no place, which costs nothing."""
+        for need in reserved:
+            if used is None or need.name.startswith("tokens"):
+                self._limits.debit(replace(need, amount=(used or 0) - need.amount))
 
     def _use(self, policies: dict[str, Policy]) -> None:
         self._policies = policies

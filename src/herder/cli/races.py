@@ -19,7 +19,8 @@ async def first_of(*awaited: Awaitable[T]) -> T:
 
 async def within(seconds: float, awaited: Awaitable[object]) -> bool:
     try:
-        await asyncio.wait_for(awaited, seconds)
+        async with asyncio.timeout(seconds):
+            await awaited
     except TimeoutError:
         return False
     return True

@@ -68,7 +68,7 @@ class Hooks:
         for name, plugin in self.on_response.items():
             json = decode_reply(body, _OBJECT) if _OPENS_OBJECT.match(body) else None
             with _contained(name, call):
-                result = await asyncio.wait_for(hook(plugin, _caller(call), json), HOOK_SECS)
+                result = await _in_time(hook(plugin, _caller(call), json))
                 if json is not None and result is not None:
                     body = msgspec.json.encode(dict(result))
         return body
@@ -84,7 +84,7 @@ async def _through(
         if (json := _parsed(data)) is None:
             break
         with _contained(name, call):
-            if (result := await asyncio.wait_for(hook(plugin, _caller(call), json), HOOK_SECS)) is not None:
+            if (result := await _in_time(hook(plugin, _caller(call), json))) is not None:
                 data = msgspec.json.encode(dict(result))
     return data
 
@@ -92,6 +92,11 @@ async def _through(
 def _parsed(data: bytes) -> Json | None:
     """What starts as an object and cannot be read is refused, so that nothing gets past a hook."""
     return decode_request(data, _OBJECT) if _OPENS_OBJECT.match(data) else None
+
+
+async def _in_time(hook: Awaitable[Json | None]) -> Json | None:
+    async with asyncio.timeout(HOOK_SECS):
+        return await hook
 
 
 def _caller(call: Call) -> Caller:

@@ -78,7 +78,8 @@ class Batcher(Stepper, Generic[In, Out]):
         _, due = self._open[batch[0]]
         if not full and (left := due - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), left)
+                async with asyncio.timeout(left):
+                    await self._wake.wait()
             return True
         self._running = batch
         self.counters["batches"] += 1

@@ -93,7 +93,8 @@ class _Connection:
 
     async def _retire(self, drain: DrainWatch) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(drain.wait(), LIFETIME_SECS)
+            async with asyncio.timeout(LIFETIME_SECS):
+                await drain.wait()
         self._expired = not self._services.gate.draining
         while self._streams:
             self._idle.clear()

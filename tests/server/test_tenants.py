@@ -183,6 +183,7 @@ async def test_limits_are_reloaded_and_a_broken_file_changes_nothing(limited, tm
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("default_policy:\n  requests_per_minute:\n", "line 2: requests_per_minute is empty"),
         ("", "neither default_policy nor tenants"),
         ("tenants: [{tenant_key: acme}]", "line 1: tenant_key must be auth:TENANT"),
         ("default_policy: {tokens_per_minute: -1}", "at least 0"),

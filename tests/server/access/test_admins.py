@@ -146,7 +146,7 @@ async def test_changes_and_refusals_are_audited(rig, caplog):
 async def test_keys_in_files_change_without_a_restart(rig, tmp_path, monkeypatch):
     monkeypatch.setattr("herder.core.reloader.POLL_SECS", 0.02)
     tenants, admins = tmp_path / "tenants", tmp_path / "admins"
-    tenants.write_bytes(b"\xef\xbb\xbf# ours\r\n\r\n acme : old \r\n")
+    tenants.write_bytes(b"\xef\xbb\xbf# ours\r\n\r\n acme : old # theirs\r\n")
     admins.write_text("1:Ops:Admin:old:admin")
     client = await rig.gateway(tenant_api_key_file=str(tenants), control_plane_api_keys_file=str(admins))
 

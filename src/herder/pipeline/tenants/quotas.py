@@ -107,6 +107,13 @@ def account_named(name: str, node: Node) -> str:
     return f"{kind.strip().lower()}:{rest.strip()}"
 
 
+def _rates(keys: dict[str, Node]) -> tuple[float, float]:
+    for node in map(keys.__getitem__, _RATES):
+        if node.written and not node:
+            raise node.error("is empty; 0 is no limit")
+    return keys["requests_per_minute"].number(0), keys["tokens_per_minute"].number(0)
+
+
 def _policy(keys: dict[str, Node]) -> Policy:
     rules: list[Rule] = []
     for entry in keys["model_rules"].items():
@@ -115,6 +122,6 @@ def _policy(keys: dict[str, Node]) -> Policy:
         exact = matcher["type"].word(("exact", "prefix")) == "exact"
         if (name := f"[{rule['rule_id'].text()}]") in (one.name for one in rules):
             raise rule["rule_id"].error("is given twice")
-        rules.append(Rule(name, matcher["value"].text(), exact, *(rule[rate].number(0) for rate in _RATES)))
-    overall = Rule("[]", "", False, *(keys[rate].number(0) for rate in _RATES))
+        rules.append(Rule(name, matcher["value"].text(), exact, *_rates(rule)))
+    overall = Rule("[]", "", False, *_rates(keys))
     return Policy(overall, sorted(rules, key=lambda one: (not one.exact, -len(one.model))))

@@ -1,5 +1,6 @@
 """The entries of a flag of keys, and of the file that goes with it."""
 
+import re
 from collections.abc import Iterator
 
 from herder.settings.config_file import read_text
@@ -10,5 +11,5 @@ def key_entries(flag: str, given: tuple[str, ...], path: str | None) -> Iterator
     for number, entry in enumerate(given, 1):
         yield flag, f"entry {number}", entry
     for number, line in enumerate(read_text(path).splitlines() if path else (), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            yield str(path), f"line {number}", line
+        if entry := re.sub(r"(^|\s)#.*", "", line).strip():
+            yield str(path), f"line {number}", entry

@@ -45,7 +45,6 @@ _IGNORED = (
         "the one tokenizer cache, sized by --tokenizer-cache-l1-max-memory, covers repeated prompts",
         "--tokenizer-cache-enable-l0 --tokenizer-cache-l0-max-entries= --tokenizer-cache-l0-max-memory=",
     ),
-    ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
     ("--policy chooses among the ranks that --dp-aware registers", "--dp-minimum-tokens-scheduler"),
     (
@@ -66,6 +65,7 @@ _IGNORED = (
 )
 
 _REFUSED = (
+    ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     (
         "Herder does not store history in Oracle; use --history-backend postgres, redis or sqlite",
         """--oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=

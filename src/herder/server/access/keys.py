@@ -1,7 +1,6 @@
 """The keys of clients and of admins, from flags and from files."""
 
 import hashlib
-import re
 from typing import Literal, NamedTuple, get_args
 
 from herder.core.errors import SetupError
@@ -10,8 +9,6 @@ from herder.settings.key_entries import key_entries
 
 OPERATOR = ""
 """The tenant of `--api-key`, and of every caller where no key is set."""
-
-_COMMENT = re.compile(r"(^|\s)#.*")
 
 AdminRole = Literal["admin", "viewer", "user"]
 ROLES: tuple[AdminRole, ...] = get_args(AdminRole)

@@ -41,6 +41,13 @@ class Message(Struct):
     name: str | None = None
     tool_call_id: str | None = None
 
+    def plain_text(self) -> str | None:
+        """Its one text, if it has nothing else, as most of a long conversation's messages do."""
+        parts = self.parts
+        if len(parts) == 1 and type(parts[0]) is Text and self.name is None and self.tool_call_id is None:
+            return parts[0].text
+        return None
+
 
 class Tool(Struct):
     definition: dict[str, Any]

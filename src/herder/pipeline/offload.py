@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from herder.core.request import MediaRef, Request, ToolCall
+from herder.core.request import MediaRef, Request, Text, ToolCall
 
 T = TypeVar("T")
 
@@ -36,7 +36,9 @@ def prompt_bytes(request: Request, urls: bool = True) -> int:
     size = sum(map(len, request.prompts)) + MESSAGE_BYTES * (len(request.messages) + len(request.prompts))
     for message in request.messages:
         for part in message.parts:
-            if isinstance(part, ToolCall):
+            if isinstance(part, Text):
+                size += len(part.text)
+            elif isinstance(part, ToolCall):
                 size += len(part.arguments)
             elif not isinstance(part, MediaRef):
                 size += len(part.text)

@@ -125,6 +125,8 @@ def _tool_bytes(tool: Tool) -> bytes:
 
 
 def _message_bytes(message: Message) -> bytes:
+    if (plain := message.plain_text()) is not None:
+        return f"{message.role}\0\0{plain}".encode("utf-8", "surrogatepass")
     pieces = [message.role, message.name or ""]
     for part in message.parts:
         if isinstance(part, (Text, Reasoning)):

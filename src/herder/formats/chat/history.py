@@ -13,7 +13,7 @@ def calls_of(message: Message) -> list[ToolCall]:
 
 def count_malformed(messages: list[Message]) -> int:
     """Empty arguments are how many clients write a call that has none."""
-    texts = (call.arguments for message in messages for call in calls_of(message))
+    texts = [part.arguments for message in messages for part in message.parts if type(part) is ToolCall]
     return sum(bool(text.strip()) and parse_arguments(text) is None for text in texts)
 
 

@@ -36,6 +36,8 @@ def template_tool(tool: Tool) -> dict[str, Any]:
 
 def template_message(message: Message, style: MessageStyle) -> dict[str, Any]:
     role = "system" if message.role == "developer" and not style.knows_developer else message.role
+    if (plain := message.plain_text()) is not None and role not in style.needs_parts:
+        return {"role": role, "content": plain}
     texts, thoughts, calls = [], [], []
     media: dict[int, str] = {}
     for part in message.parts:

@@ -93,6 +93,9 @@ def gateway_settings(
         values[f"{settings.topology}_disaggregation"] = True
     if launcher and mode == "zmq":
         values["zmq_engine_count"] = launcher.ranks
+        if settings.served_model_name:  # Such an engine is called whatever `model_path` says.
+            values["tokenizer_path"] = settings.tokenizer_path or settings.model_path
+            values["model_path"] = settings.served_model_name
     elif not settings.disable_tokenizer_autoload:
         # The workers hand over their tokenizer, so the gateway need not download the model as well.
         values["model_path"] = None

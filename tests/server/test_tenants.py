@@ -235,6 +235,25 @@ async def test_higher_classes_go_first_unless_a_lower_one_starves(crowd, starvat
     assert await crowd.client.metric("smg_scheduler_clamp_total", requested_class="system") == 1
 
 
+@pytest.mark.parametrize(
+    ("company_secs", "served"), [(999, ["b0", "a0", "a1", "b1"]), (0, ["b0", "a0", "a1", "a2"])]
+)
+async def test_no_tenant_takes_the_last_place_while_another_is_about(
+    crowd, monkeypatch, company_secs, served
+):
+    monkeypatch.setattr("herder.pipeline.admission.COMPANY_SECS", company_secs)
+    crowd = await crowd(max_concurrent_requests=3)
+    await crowd.send("b0", "bolt")
+    await crowd.finish()
+    for name in ("a0", "a1", "a2", "a3"):
+        await crowd.send(name, "acme")
+    await crowd.send("b1", "bolt")
+    await crowd.worker.called(4)
+
+    assert crowd.served() == served
+    assert set((await crowd.finish()).values()) == {200}
+
+
 async def test_reserved_places_wait_for_their_class(crowd):
     crowd = await crowd(CLASSES % (1, 999), max_concurrent_requests=3)
     for number in range(3):

@@ -17,6 +17,8 @@ from herder.pipeline.waiting import Waiter, Waiting
 from herder.settings.gateway import GatewaySettings
 
 RETRY_AFTER_SECS = 1
+COMPANY_SECS = 10.0
+"""For this long after a tenant's request, no other may hold every place."""
 NO_PLACE = frozenset(
     f"{prefix}queue_{cause}" for prefix in ("", "scheduler_") for cause in ("full", "timeout")
 )
@@ -44,6 +46,9 @@ class Admission:
         self._lanes = lanes = _lanes(settings, self._priorities)
         self._code_prefix = "scheduler_" if self._priorities else ""
         self._serving: dict[str, int] = {}
+        self._all_but_one = max(settings.max_concurrent_requests - 1, 0)
+        self._latest: dict[str, float] = {}
+        """When each of the last two accounts asked."""
         self._dispatcher: asyncio.Task[None] | None = None
         counter, gauge = metrics.counter, metrics.gauge
         self._decisions = counter("smg_http_rate_limit_total", "Admission decisions.", "result")
@@ -80,6 +85,9 @@ class Admission:
         rank = self._priorities.rank(call) if self._priorities else 0
         lane = self._lanes[rank]
         behind = self._dispatcher and any(other.waiting for other in self._lanes[: rank + 1])
+        if self._all_but_one:
+            self._note(call.account)
+            behind = behind or self._must_leave_room(call.account)
         if behind or await self._limits.take(*lane.needs):
             with call.span.child("queue", priority=lane.name):
                 await self._wait(lane, call.account)
@@ -94,11 +102,28 @@ class Admission:
         if count := self._serving.pop(account) - 1:
             self._serving[account] = count
         self._limits.release(*lane.needs)
+        if self._all_but_one and any(lane.waiting for lane in self._lanes):
+            self._wake()
 
     async def close(self) -> None:
         if dispatcher := self._dispatcher:
             dispatcher.cancel()
             await asyncio.wait([dispatcher])
+
+    def _note(self, account: str) -> None:
+        self._latest.pop(account, None)
+        self._latest[account] = time.monotonic()
+        if len(self._latest) > 2:
+            del self._latest[next(iter(self._latest))]
+
+    def _must_leave_room(self, account: str) -> bool:
+        if not 0 < self._all_but_one <= self._serving.get(account, 0):
+            return False
+        since = time.monotonic() - COMPANY_SECS
+        return any(other != account and asked > since for other, asked in self._latest.items())
+
+    def _wake(self) -> None:
+        self._dispatcher = self._dispatcher or asyncio.create_task(self._dispatch())
 
     def _seat(self, lane: Lane, account: str) -> None:
         lane.serving += 1
@@ -109,7 +134,7 @@ class Admission:
         if await self._limits.take(lane.queue_place) and not lane.waiting.displace_for(account):
             raise self._full(lane)
         lane.waiting.add(waiter := Waiter(account))
-        self._dispatcher = self._dispatcher or asyncio.create_task(self._dispatch())
+        self._wake()
         answer = waiter.admitted
         try:
             await asyncio.wait([answer], timeout=lane.timeout_secs)
@@ -144,7 +169,8 @@ class Admission:
 
     def _choices(self) -> dict[Lane, Sequence[Need]]:
         """Higher classes first. A class that has had no turn for too long goes ahead of them, once."""
-        now, lanes = time.monotonic(), [lane for lane in self._lanes if lane.waiting]
+        now = time.monotonic()
+        lanes = [lane for lane in self._lanes if not all(map(self._must_leave_room, lane.waiting.accounts))]
         if len(lanes) > 1:
             lanes.sort(key=lambda lane: now - max(lane.waiting.since, lane.last_turn) < lane.starvation_secs)
         return {lane: lane.needs for lane in lanes}

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 
 class Waiter:
@@ -25,6 +25,10 @@ class Waiting:
 
     def __len__(self) -> int:
         return sum(map(len, self._lines.values()))
+
+    @property
+    def accounts(self) -> Collection[str]:
+        return self._lines.keys()
 
     @property
     def since(self) -> float:

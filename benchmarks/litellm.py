@@ -2,12 +2,14 @@
 
 import json
 import os
+import secrets
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.case import Figure, Options
+from benchmarks.client import Chat
 from benchmarks.cpu import OUTPUT_TOKENS, PACED, SHORT_PROMPT, SHORT_REPLY, chats_of, spend
 from benchmarks.inputs import smollm_tokenizer
 from benchmarks.processes import MODEL, Gateway, answers, engine_flags, free_ports, gateway, running, workers
@@ -25,7 +27,11 @@ async def beside_litellm(options: Options) -> list[Figure]:
     request = Figure("CPU per short request", "µs", baseline="litellm")
     memory = Figure("Peak memory", "MB", baseline="litellm")
     flags = "--protocol", "http", "--tokenizer-path", str(smollm_tokenizer().folder), *engine_flags(PACED)
-    (port,) = free_ports(1)
+    (port,), key = free_ports(1), f"sk-{secrets.token_hex(32)}"
+
+    def keyed(chats: list[Chat]) -> list[Chat]:
+        return [chat.with_header(f"Authorization: Bearer {key}") for chat in chats]
+
     with tempfile.TemporaryDirectory() as folder:
         async with workers(*flags) as fleet, gateway("herder", fleet.urls) as herder:
             route = {"model": f"hosted_vllm/{MODEL}", "api_base": f"{fleet.urls[0]}/v1"}
@@ -37,6 +43,7 @@ async def beside_litellm(options: Options) -> list[Figure]:
             command = [
                 "env",
                 *OFFLINE,
+                f"LITELLM_MASTER_KEY={key}",
                 binary,
                 "--config",
                 str(path),
@@ -46,16 +53,19 @@ async def beside_litellm(options: Options) -> list[Figure]:
                 str(port),
             ]
             async with running(command) as (process, session):
+                session.headers["authorization"] = f"Bearer {key}"
                 await process.until(lambda: answers(session, f"http://127.0.0.1:{port}"))
                 targets = {
                     "herder": herder,
                     "litellm": Gateway("litellm", f"http://127.0.0.1:{port}", process, 0),
                 }
                 for number, name in replace(options, gateways=list(targets)).turns():
-                    spent, _ = await spend(targets[name], chats_of(STREAMS, OUTPUT_TOKENS, number), STREAMS)
+                    spent, _ = await spend(
+                        targets[name], keyed(chats_of(STREAMS, OUTPUT_TOKENS, number)), STREAMS
+                    )
                     token.add(name, spent / (STREAMS * OUTPUT_TOKENS) * 1e6)
                     short = chats_of(REQUESTS, SHORT_REPLY, number, prompt_tokens=SHORT_PROMPT, stream=False)
-                    request.add(name, (await spend(targets[name], short, STREAMS))[0] / REQUESTS * 1e6)
+                    request.add(name, (await spend(targets[name], keyed(short), STREAMS))[0] / REQUESTS * 1e6)
                 for name, target in targets.items():
                     memory.add(name, target.process.peak_bytes() / 1e6)
     return [token, request, memory]

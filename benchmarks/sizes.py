@@ -21,6 +21,7 @@ from herder.sim.engine import EngineModel
 USUAL = "a tenth"
 MOST_GROWTH = 12.5
 """Ten times, and the quarter by which rounds differ."""
+SPARE_FILES = 200
 MEMORY_CAP = 2**30
 TOOLS_TEMPLATE = (
     "{% for tool in tools or [] %}{{ tool | tojson }}\n{% endfor %}"
@@ -111,9 +112,12 @@ async def streams(options: Options) -> list[Figure]:
     rows: list[Figure] = []
     slow = EngineModel(step=2, max_running=10_000)
     for protocol in ("http", "grpc"):
-        cpu, memory = _rows(f"10,000 streams, {protocol}", "s")
+        # From an HTTP worker, a stream takes two of the gateway's descriptors.
+        fitting = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2
+        most = min(10_000, fitting) if protocol == "http" else 10_000
+        cpu, memory = _rows(f"{most:,} streams, {protocol}", "s")
         flags = "--protocol", protocol, "--workers", "4", "--tokenizer-path", str(smollm_tokenizer().folder)
-        for column, count in ((USUAL, 1000), ("herder", 10_000)):
+        for column, count in ((USUAL, most // 10), ("herder", most)):
             chats = chats_of(count, 12, column, prompt_tokens=20)
             async with (
                 workers(*flags, "--no-kv-events", *engine_flags(slow)) as fleet,

@@ -108,7 +108,7 @@ async def test_a_routing_key_keeps_its_worker_on_every_replica(rig, replicas, sh
 
 
 async def test_limits_hold_across_replicas(rig, replicas, tmp_path):
-    (limits := tmp_path / "limits.yaml").write_text("default_policy: {requests_per_minute: 4}")
+    (limits := tmp_path / "limits.yaml").write_text("default_policy: {requests_per_minute: 3}")
     worker = await rig.worker()
     settings = {"tenant_rate_limit_enabled": True, "tenant_rate_limit_config": str(limits)}
     one, other = await replicas(worker, max_concurrent_requests=1, queue_size=1, **settings)

@@ -40,7 +40,7 @@ async def test_the_client_finds_the_one_wrong_reply(order, fault):
 
 def test_only_overlapping_streams_count_as_at_once():
     spans = [(0, 2), (1, 5), (3, 6), (4, 7), (8, 9)]
-    assert most_at_once([Reply(None, 200, [], start, end) for start, end in spans]) == 3
+    assert most_at_once([Reply(None, 200, [], [start], ended=end) for start, end in spans]) == 3
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,8 @@ class Mirror:
         self._own: dict[Booking, Placed] = {}
         self._numbers = itertools.count()
         self._theirs: dict[str, dict[int, Booking]] = {}
+        self._early: dict[tuple[str, int], list[News]] = {}
+        """Of requests on workers that this process has yet to meet."""
         self._channel = bus.channel("placements", News, self._receive)  # type: ignore[arg-type]
         bus.on_join.append(self._catch_up)
         bus.on_leave.append(self._clear)
@@ -101,6 +103,12 @@ class Mirror:
     def released(self, booking: Booking, read: bool) -> None:
         self._channel.send(Released(self._own.pop(booking).number, read))
 
+    def worker_joined(self) -> None:
+        early, self._early = self._early, {}
+        for (peer, _), told in early.items():
+            for news in told:
+                self._receive(peer, news)
+
     def _catch_up(self, peer: str) -> None:
         for booking, placed in self._own.items():
             self._channel.send(placed, peer)
@@ -108,6 +116,7 @@ class Mirror:
                 self._channel.send(Prefilled(placed.number), peer)
 
     def _clear(self, peer: str) -> None:
+        self._early = {key: told for key, told in self._early.items() if key[0] != peer}
         for booking in self._theirs.pop(peer, {}).values():
             self._release(booking, True)
 
@@ -119,9 +128,14 @@ class Mirror:
                 bookings[news.number] = booking
                 booking.candidate.worker.load += 1
                 booking.candidate.worker.peers_load += 1
-        elif booking and isinstance(news, Released):
+            elif booking is None:
+                self._early[peer, news.number] = [news]
+        elif booking is None:
+            if (told := self._early.pop((peer, news.number), None)) and isinstance(news, Prefilled):
+                self._early[peer, news.number] = [told[0], news]
+        elif isinstance(news, Released):
             self._release(bookings.pop(news.number), news.read)
-        elif booking and booking.waiting:
+        elif booking.waiting:
             booking.prefilled(self._clock())
 
     def _release(self, booking: Booking, read: bool) -> None:

@@ -129,6 +129,8 @@ class Router:
         candidate = Candidate(worker, WorkerCache(worker, self._settings.block_size))
         self._candidates[worker] = self._by_url[worker.url] = candidate
         self._share_memory()
+        if self._mirror:
+            self._mirror.worker_joined()
 
     def worker_left(self, worker: Worker) -> None:
         if (candidate := self._candidates.pop(worker, None)) is None:

@@ -1,5 +1,6 @@
 import asyncio
 import importlib.util
+import logging
 import os
 import signal
 import uuid
@@ -50,6 +51,17 @@ def data_folder(session_data_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def log_levels_are_put_back():
+    """A level that is left behind would hide another test's records."""
+    yield
+    loggers = logging.root.manager.loggerDict
+    left = {name for name, one in loggers.items() if name.startswith("herder.") and getattr(one, "level", 0)}
+    for name in left:
+        logging.getLogger(name).setLevel(logging.NOTSET)
+    assert not left
 
 
 @pytest.fixture(scope="session")

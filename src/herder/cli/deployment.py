@@ -59,10 +59,11 @@ class Deployment:
 async def deployed(settings: ServeSettings) -> AsyncIterator[Deployment]:
     """Leaving the scope drains the gateway, and then ends every process."""
     launcher = launcher_for(settings) if settings.backend else None
-    if settings.log_level == "info":
-        # Until the model is loaded, a worker that does not answer is no news.
-        _FLEET_LOG.setLevel(logging.WARNING)
     async with contextlib.AsyncExitStack() as stack:
+        if settings.log_level == "info":
+            # Until the model is loaded, a worker that does not answer is no news.
+            _FLEET_LOG.setLevel(logging.WARNING)
+            stack.callback(_FLEET_LOG.setLevel, logging.NOTSET)
         folder = stack.enter_context(socket_folder(settings.zmq_socket_dir)) if launcher else Path()
         tasks = await stack.enter_async_context(cancelled_on_exit())
         with reserved_seats(settings, folder) as seats:

@@ -33,10 +33,11 @@ def logging_to(settings: LogSettings, stem: str = "herder", warnings: Sequence[s
     writers: list[Callable[[bytes], None]] = [_write_to_stderr, *([files.write] if files else [])]
     handlers = [BackgroundHandler(write) for write in writers]
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
-    root = logging.getLogger()
+    root, own = logging.getLogger(), logging.getLogger("herder")
+    levels_before = {each: each.level for each in (root, own)}
     # Libraries log each request and header below WARNING, keys included.
     root.setLevel(max(level, logging.WARNING))
-    logging.getLogger("herder").setLevel(level)
+    own.setLevel(level)
     logging.captureWarnings(True)
     for handler in handlers:
         handler.setFormatter(JsonFormatter() if settings.log_json else PlainFormatter())
@@ -47,6 +48,8 @@ def logging_to(settings: LogSettings, stem: str = "herder", warnings: Sequence[s
         yield
     finally:
         logging.captureWarnings(False)
+        for logger, before in levels_before.items():
+            logger.setLevel(before)
         for handler in handlers:
             root.removeHandler(handler)
             handler.close()

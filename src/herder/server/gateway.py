@@ -60,6 +60,7 @@ class Gateway:
                     await stack.enter_async_context(
                         serving(front.application(routes), listening, settings, tls)
                     )
+            services.readiness.listening = True
             stack.push_async_callback(self._background.close)
             self._running = stack.pop_all()
         return self
@@ -75,7 +76,9 @@ class Gateway:
     async def wait_ready(self) -> None:
         """Returns once some model can be served, and no tokenizer is still on its way."""
         services = self._services
-        await services.fleet.wait_until(lambda: not services.unready_reason() and not services.formats.busy)
+        await services.fleet.wait_until(
+            lambda: not services.readiness.own_objection() and not services.formats.busy
+        )
 
     def _kinship(self, settings: GatewaySettings) -> Kinship:
         if settings.processes.strip() != "1":

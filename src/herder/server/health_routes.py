@@ -41,7 +41,7 @@ async def _alive(visit: Visit) -> None:
 
 
 async def _readiness(services: Services, visit: Visit) -> None:
-    if reason := services.unready_reason():
+    if reason := await services.readiness.objection():
         visit.json({"status": "not ready", "reason": reason}, 503)
         return
     members = services.fleet.members.values()
@@ -71,7 +71,7 @@ class GenerationProbe:
         asked = time.monotonic()
         async with self._turn:
             if self._finished < asked:
-                self._problem = self._services.unready_reason() or await self._probe()
+                self._problem = self._services.readiness.own_objection() or await self._probe()
                 self._finished = time.monotonic()
         if self._problem:
             raise HerderError(f"Cannot generate: {self._problem}", status=503, code="service_unavailable")

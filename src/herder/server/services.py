@@ -19,6 +19,7 @@ from herder.plugins.loading import load_plugins
 from herder.routing.router import Router
 from herder.server.approvals import ledger_in
 from herder.server.decisions import Decisions
+from herder.server.readiness import Readiness
 from herder.server.readings import Meter
 from herder.settings.gateway import GatewaySettings
 from herder.store.backends import store_for
@@ -51,6 +52,7 @@ class Services:
         self.store.screen = hooks.store if hooks.on_store else None
         self.offload = Offload()
         self.gate = Gate(settings, self.metrics, peers.limits, self.reloader)
+        self.readiness = Readiness(self.gate, self.catalog, peers.bus)
         self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
         self.tools = ToolLoop(settings, self.lanes.generate, ledger_in(self.store), self.metrics)
 
@@ -74,6 +76,3 @@ class Services:
         await self.lanes.media.close()
         await self.store.close()
         self.offload.close()
-
-    def unready_reason(self) -> str | None:
-        return "draining" if self.gate.draining else self.catalog.unready_reason()

@@ -96,6 +96,11 @@ class _Call:
     def ended(self, error: NetworkError | None) -> None:
         self._finish(error or self._status())
 
+    def close(self) -> None:
+        """Cancels the rest. Its stream and its error refer back to it, which would keep the whole request."""
+        self.stream.cancel()
+        del self.stream, self.done
+
     def _status(self) -> GrpcError | None:
         status = self._fields.get(b"grpc-status")
         if status is None or (status == b"0" and self._buffer):
@@ -153,7 +158,8 @@ class GrpcChannel:
         finally:
             if flow:
                 flow.detach(call.stream)
-            call.stream.cancel()
+            call.close()
+            error = None  # Its traceback holds this frame.
 
     async def unary(self, method: str, request: bytes, metadata: Mapping[str, str]) -> bytes:
         replies: list[bytes] = []
@@ -171,7 +177,8 @@ class GrpcChannel:
         """A call whose answer nobody awaits, so that a cancelled task can make it. It never connects."""
         if connection := self._roomy():
             metadata = {**metadata, "grpc-timeout": "10S"}
-            self._start(connection, method, request, lambda _: True, metadata, DEFAULT_WINDOW)
+            call = self._start(connection, method, request, lambda _: True, metadata, DEFAULT_WINDOW)
+            call.done.add_done_callback(lambda _: call.close())
 
     def disconnect(self) -> None:
         """Fails every call in progress."""

@@ -50,7 +50,8 @@ class _Connection(asyncio.Protocol):
         self.reusable = False
 
     def send(self, head: bytes, body: bytes, sink: ReplySink) -> asyncio.Future[None]:
-        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._done = done
         self._sink = sink
         self._head_bytes = 0
         self._headers: dict[bytes, bytes] = {}
@@ -59,7 +60,7 @@ class _Connection(asyncio.Protocol):
             self._finish(_ClosedUnanswered("it closed the connection"))
         else:
             self.transport.writelines((head, body))
-        return self._done
+        return done
 
     def pause(self) -> None:
         if not self.transport.is_closing():
@@ -77,13 +78,14 @@ class _Connection(asyncio.Protocol):
     def _finish(self, error: BaseException | None = None) -> None:
         if self._sink is None:
             return
-        self._sink = None
-        if self._done.done():
+        self._sink, done = None, self._done
+        del self._done  # An error's traceback leads back here.
+        if done.done():
             return
         if error is None:
-            self._done.set_result(None)
+            done.set_result(None)
         else:
-            self._done.set_exception(error)
+            done.set_exception(error)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = as_transport(transport)
@@ -106,6 +108,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._client.connections.discard(self)
+        del self._parser  # It refers back to this connection.
         self.reusable = False
         if self._sink is None:
             return

@@ -115,7 +115,8 @@ class Attempts:
             culprit.span.end(error)
             member = members[culprit]
             self._note_failure(run, member, error)
-            return error, member.worker
+            # Its frames hold the error, and that cycle would keep the request until a collection.
+            return error.with_traceback(None), member.worker
         except asyncio.CancelledError:
             awaited = legs.awaited if legs else plan.decode
             run.connection_mode = members[awaited].connection_mode

@@ -125,20 +125,16 @@ class Reply:
 
     def keep_open(self, interval: float, heartbeat: Callable[[], None]) -> None:
         """Calls `heartbeat` so that no silence is longer than `interval`. A write only clears a flag."""
-        loop = asyncio.get_running_loop()
-
-        def check() -> None:
-            if self._silent and not self._call.flow.paused:
-                heartbeat()
-            self._silent = True
-            self._heartbeat = loop.call_later(interval / 2, check)
-
-        def first_check() -> None:
-            self._silent = True
-            self._heartbeat = loop.call_later(interval / 2, check)
-
         if interval:
-            self._heartbeat = loop.call_later(interval / 2, first_check)
+            loop = asyncio.get_running_loop()
+            self._heartbeat = loop.call_later(interval / 2, self._check_silence, interval, heartbeat, False)
+
+    def _check_silence(self, interval: float, heartbeat: Callable[[], None], due: bool) -> None:
+        if due and self._silent and not self._call.flow.paused:
+            heartbeat()
+        self._silent = True
+        loop = asyncio.get_running_loop()
+        self._heartbeat = loop.call_later(interval / 2, self._check_silence, interval, heartbeat, True)
 
     async def finish(self) -> web.StreamResponse:
         self._stop_heartbeat()

@@ -19,6 +19,16 @@ HEARTBEAT_ROOM = 2**20
 """A journal of this size takes no more heartbeats, each of which holds the whole response."""
 
 
+class _Ready(asyncio.Event):
+    """Set while the client keeps up. A flow that held the follower itself would be a reference cycle."""
+
+    def pause(self) -> None:
+        self.clear()
+
+    def resume(self) -> None:
+        self.set()
+
+
 class Follower:
     """A slow client holds up only its own reading, never the generation."""
 
@@ -26,15 +36,9 @@ class Follower:
         self._services = services
         self._visit = visit
         self._next = first
-        self._ready = asyncio.Event()
+        self._ready = _Ready()
         self._ready.set()
-        visit.call.flow.attach(self)
-
-    def pause(self) -> None:
-        self._ready.clear()
-
-    def resume(self) -> None:
-        self._ready.set()
+        visit.call.flow.attach(self._ready)
 
     async def follow(self, run: BackgroundRun) -> None:
         reply, generation = self._visit.reply, run.generation

@@ -2,14 +2,14 @@
 
 import random
 import re
-import socket
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from typing import Literal
 
 from herder.core.errors import SetupError
 from herder.sim.engine import EngineModel
 from herder.sim.fabric import Fabric
+from herder.sim.sockets import reserve_port
 from herder.sim.worker import SimWorker
 from herder.wire.batches import NO_PIXELS
 from herder.wire.shm import PREFIX
@@ -18,8 +18,8 @@ from soak.report import Report
 
 STEP_SECONDS = 0.02
 WORKERS_A_ROLE = 2
-PORTS = range(21_000, 28_000)
-"""Below those that the kernel hands out, so that none is taken while its worker is down."""
+PORTS = range(12_000, 19_000)
+"""Below the kernel's own and those of ZMQ handshakes, so that none is taken while its worker is down."""
 SHM_NAME = re.compile(PREFIX.encode() + rb"[0-9a-f]{32}")
 
 
@@ -60,7 +60,7 @@ class Fleet:
                     runtime=pool.runtime,
                     role=role,
                     embedding_model=not pool.generates,
-                    port=_reserve_port(reservations),
+                    port=_free_port(reservations),
                     fabric=self.fabric,
                     tokenizer=self._model.folder,
                     vision=pool.protocol == "grpc",
@@ -90,11 +90,8 @@ def name_of(worker: SimWorker) -> str:
     return f"the {worker.model} {worker.spec.role} worker {worker.url}"
 
 
-def _reserve_port(reservations: ExitStack) -> int:
-    """Holds the UDP port of the same number, which keeps other soaks off it."""
+def _free_port(reservations: ExitStack) -> int:
     for port in random.SystemRandom().sample(PORTS, 100):
-        with suppress(OSError):
-            reservations.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
-            socket.create_server(("127.0.0.1", port)).close()
+        if reserve_port(port, reservations):
             return port
     raise SetupError("no port is free for a worker")

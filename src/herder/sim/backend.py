@@ -59,6 +59,8 @@ class Backend:
         self.profiling: dict[str, object] | None = None
         self.awake = asyncio.Event()
         self.station = Station(spec, spec.fabric or Fabric())
+        self.ipc_path = spec.ipc_path
+        """If none is given, the first start chooses one, which later starts keep."""
         self._legs: dict[SimCall, Leg] = {}
 
     def boot(self) -> None:

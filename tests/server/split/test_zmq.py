@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from herder.engines.zmq import peer
+from herder.sim.zmq.front import free_ipc_path
+from herder.wire import zmq_addresses
 from herder.wire.zmq_addresses import handshake_port
 from herder.wire.zmq_arrays import pack, unpack
 from tests.server.rig import events_of, eventually, streamed_text
@@ -38,6 +40,14 @@ async def problem_of(rig, url, **settings):
 
 def test_the_handshake_port_is_smg_s():
     assert handshake_port("/run/gw/engine-0") == 28288
+
+
+async def test_simulated_engines_never_share_a_handshake_port(rig, monkeypatch):
+    monkeypatch.setattr(zmq_addresses, "PORTS", 20)
+
+    fleet = await open_fleet(rig, "tokenspeed-zmq", "single", each=12)
+
+    assert len({handshake_port(worker.url.removeprefix("ipc://")) for worker in fleet.workers}) == 12
 
 
 @BOTH
@@ -71,7 +81,7 @@ async def test_a_stream_outlives_its_engine(rig, name):
 
 
 async def test_the_layout_follows_the_version_after_a_restart(rig, folder):
-    options = {"ipc_path": str(folder / "engine")}
+    options = {"ipc_path": free_ipc_path(folder, rig.stack)}
     fleet = await open_fleet(rig, "vllm-zmq", "single", options=options)
     await fleet.client.chat()
     await fleet["regular"].stop()
@@ -173,7 +183,8 @@ async def test_a_client_that_reads_nothing_loses_only_its_own_stream(rig, monkey
 
 
 async def test_a_removed_worker_frees_its_sockets(rig, folder):
-    fleet = await open_fleet(rig, "vllm-zmq", "single", options={"ipc_path": str(folder / "new" / "engine")})
+    options = {"ipc_path": free_ipc_path(folder / "new", rig.stack)}
+    fleet = await open_fleet(rig, "vllm-zmq", "single", options=options)
     assert (folder / "new").stat().st_mode & 0o777 == 0o700
 
     await fleet.client.send("DELETE", f"/workers/{(await fleet.client.workers())[0]['id']}")
@@ -189,8 +200,9 @@ async def test_what_keeps_a_link_from_opening_is_named(rig, folder):
     assert "--model-path" in await problem_of(rig, f"ipc://{folder}/engine")
     assert "is in the way" in await problem_of(rig, f"ipc://{folder}/file", **model)
     assert "is a link" in await problem_of(rig, f"ipc://{folder}/link/engine", **model)
-    with socket.create_server(("127.0.0.1", handshake_port(f"{folder}/taken"))):
-        assert "zmq_handshake_address" in await problem_of(rig, f"ipc://{folder}/taken", **model)
+    taken = free_ipc_path(folder, rig.stack)
+    with socket.create_server(("127.0.0.1", handshake_port(taken))):
+        assert "zmq_handshake_address" in await problem_of(rig, f"ipc://{taken}", **model)
     assert (folder / "file-in.sock").read_text() == "mine"
 
 

@@ -4,23 +4,34 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
 import zmq
 import zmq.asyncio
 
+from herder.core.errors import SetupError
 from herder.sim.answer import Answer, Step
 from herder.sim.backend import Backend
 from herder.sim.script import Interrupted, Reply, SimCall, refusal
+from herder.sim.sockets import reserve_port
 from herder.sim.zmq.base import Codec, Fatal, Output
 from herder.sim.zmq.tokenspeed import TokenSpeedCodec
 from herder.sim.zmq.vllm import VllmCodec
-from herder.wire.zmq_addresses import engine_identity, handshake_address
+from herder.wire.zmq_addresses import engine_identity, handshake_address, handshake_port
 
 CODECS: dict[str, type[Codec]] = {"vllm": VllmCodec, "tokenspeed": TokenSpeedCodec}
 RECONNECT_MS = 20
+PATHS_TRIED = 100
+
+
+def free_ipc_path(folder: Path, reservations: ExitStack) -> str:
+    """A path's hash decides its handshake port, so one that is taken at random may have another's."""
+    for number in range(PATHS_TRIED):
+        if reserve_port(handshake_port(path := f"{folder}/engine-{number}"), reservations):
+            return path
+    raise SetupError("no port is free for the handshake of a ZMQ worker")
 
 
 class ZmqFront:
@@ -28,10 +39,10 @@ class ZmqFront:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._own_folder = None
-        if not (path := backend.spec.ipc_path):
-            self._own_folder = Path(tempfile.gettempdir(), f"herder-sim-{backend.station.engine_id[:13]}")
-            path = str(self._own_folder / "engine")
+        self._reservations = ExitStack()
+        folder = Path(tempfile.gettempdir(), f"herder-sim-{backend.station.engine_id[:13]}")
+        self._own_folder = None if backend.spec.ipc_path else folder
+        path = backend.ipc_path = backend.ipc_path or free_ipc_path(folder, self._reservations)
         self._address = backend.spec.handshake_address or handshake_address(path)
         self.url = f"ipc://{path}"
 
@@ -50,6 +61,7 @@ class ZmqFront:
             core.die()
         await asyncio.gather(*(task for core in self._cores for task in core.tasks), return_exceptions=True)
         self._context.destroy()
+        self._reservations.close()
         if self._own_folder and not any(self._own_folder.glob("*")):
             shutil.rmtree(self._own_folder, ignore_errors=True)
 

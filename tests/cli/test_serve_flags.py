@@ -9,7 +9,7 @@ import pytest
 from herder.cli.builtin_workers import worker_settings
 from herder.cli.deployment import gateway_settings
 from herder.cli.engine_workers import engine_programs
-from herder.cli.replicas import loopback_variables, reserved_seats
+from herder.cli.seats import loopback_variables, reserved_seats
 from herder.cli.serve_flags import read_serve_settings
 from herder.core.errors import SetupError
 from herder.engines.launchers.base import Seat

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from herder.cli import supervisor
-from herder.cli.builtin_workers import until_reported
-from herder.cli.replicas import engine_environ, replica_environ, reserved_ports
+from herder.cli.child import until_reported
+from herder.cli.seats import engine_environ, reserved_ports, worker_environ
 from herder.cli.supervisor import Program, Supervisor
 from herder.cli.welcome import examples, welcome
 from herder.core.errors import SetupError
@@ -19,7 +19,9 @@ from tests.cli.commands import alive, until
 
 def supervise(script, startup_timeout=120):
     command = (sys.executable, "-S", "-c", f"import json, os, signal, sys, time\n{script}")
-    program = Program(command=command, environ=os.environ, greeting=b"m\n", until_ready=until_reported)
+    program = Program(
+        command=command, environ=os.environ, greeting=b"m\n", until_ready=until_reported, stop_secs=0.2
+    )
     return Supervisor("the worker", program, startup_timeout)
 
 
@@ -43,7 +45,6 @@ async def test_a_start_has_a_deadline():
 
 async def test_restarts_back_off_and_a_stubborn_worker_is_killed(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECS", 0.01)
-    monkeypatch.setattr(supervisor, "STOP_SECS", 0.2)
     script = f"""
 os.chdir({str(tmp_path)!r})
 attempt = len(os.listdir())
@@ -79,12 +80,12 @@ def test_a_worker_port_in_use_is_named():
             pass
 
 
-def test_replicas_share_out_the_gpus():
+def test_workers_share_out_the_gpus():
     environ = {"CUDA_VISIBLE_DEVICES": "2, 5"}
-    gpus = [replica_environ(environ, index, 3, "auto")["CUDA_VISIBLE_DEVICES"] for index in range(3)]
+    gpus = [worker_environ(environ, index, 3, "auto")["CUDA_VISIBLE_DEVICES"] for index in range(3)]
     assert gpus == ["2", "5", "2"]
-    assert replica_environ(environ, 0, 2, "cuda:1")["CUDA_VISIBLE_DEVICES"] == "2, 5"
-    assert replica_environ(environ, 0, 1, "auto") == environ
+    assert worker_environ(environ, 0, 2, "cuda:1")["CUDA_VISIBLE_DEVICES"] == "2, 5"
+    assert worker_environ(environ, 0, 1, "auto") == environ
 
 
 def test_another_engine_gets_gpus_of_its_own():

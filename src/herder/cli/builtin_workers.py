@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from herder.cli.child import command_of, greeting, until_reported
-from herder.cli.replicas import loopback_variables, replica_environ
+from herder.cli.seats import loopback_variables, worker_environ
 from herder.cli.supervisor import Program
 from herder.core.extras import require_extra
 from herder.engines.launchers.base import Seat
@@ -14,7 +14,7 @@ from herder.settings.commands import ServeSettings, WorkerCommandSettings
 from herder.settings.gateway import LogSettings
 from herder.settings.worker import EngineSettings
 
-WORKER_COMMAND = command_of("herder.cli.supervised")
+WORKER_COMMAND = command_of("herder.cli.worker_process")
 
 
 def builtin_programs(settings: ServeSettings, seats: Sequence[Seat]) -> list[Program]:
@@ -23,16 +23,12 @@ def builtin_programs(settings: ServeSettings, seats: Sequence[Seat]) -> list[Pro
         Program(
             command=WORKER_COMMAND,
             environ=loopback_variables(settings)
-            | replica_environ(os.environ, index, len(seats), settings.device, _ranks(settings)),
+            | worker_environ(os.environ, index, len(seats), settings.device, settings.expert_parallel_size),
             greeting=greeting(**asdict(worker_settings(settings, seat))),
             until_ready=until_reported,
         )
         for index, seat in enumerate(seats)
     ]
-
-
-def _ranks(settings: ServeSettings) -> int:
-    return getattr(settings, "expert_parallel_size", 1)
 
 
 def worker_settings(settings: ServeSettings, seat: Seat) -> WorkerCommandSettings:

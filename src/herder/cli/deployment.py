@@ -4,17 +4,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from herder.cli.builtin_workers import builtin_programs, values_of
 from herder.cli.engine_workers import engine_programs
-from herder.cli.races import cancelled_on_exit, within
-from herder.cli.replicas import address, reserved_seats, socket_folder, url_of
-from herder.cli.supervisor import Supervisor
+from herder.cli.seats import address, reserved_seats, socket_folder, url_of
+from herder.cli.supervisor import Crew, Supervisor
 from herder.engines.launchers.base import Launcher, Seat
 from herder.engines.launchers.registry import launcher_for
 from herder.server.gateway import Gateway
@@ -30,8 +28,7 @@ _FLEET_LOG = logging.getLogger("herder.fleet")
 @dataclass(frozen=True)
 class Deployment:
     gateway: Gateway
-    _workers: Sequence[Supervisor]
-    _supervision: Sequence[asyncio.Future[Any]]
+    workers: Crew
 
     @property
     def url(self) -> str:
@@ -40,19 +37,22 @@ class Deployment:
         return f"{listening.scheme}://{address(listening.hostname or '', listening.port or 80)}"
 
     async def until_ready(self) -> None:
-        began, count = time.monotonic(), len(self._workers)
-        for index, worker in enumerate(self._workers):
-            while not await within(_PROGRESS_SECS, worker.started.wait()):
+        began, count = time.monotonic(), len(self.workers.members)
+        for index, worker in enumerate(self.workers.members):
+            while not await _soon(worker.started.wait()):
                 waited = time.monotonic() - began
                 log.info("still loading after %d s; %d of %d workers are ready", waited, index, count)
         _FLEET_LOG.setLevel(logging.NOTSET)
-        while not await within(_PROGRESS_SECS, self.gateway.wait_ready()):
+        while not await _soon(self.gateway.wait_ready()):
             log.warning("the model is loaded, but the gateway is not ready; see %s/readiness", self.url)
 
-    async def until_failed(self) -> NoReturn:
-        """Raises the `SetupError` of a worker whose first start fails."""
-        ended, _ = await asyncio.wait(self._supervision, return_when=asyncio.FIRST_COMPLETED)
-        raise ended.pop().exception() or asyncio.CancelledError()
+
+async def _soon(awaited: Awaitable[object]) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PROGRESS_SECS):
+            await awaited
+        return True
+    return False
 
 
 @contextlib.asynccontextmanager
@@ -65,7 +65,7 @@ async def deployed(settings: ServeSettings) -> AsyncIterator[Deployment]:
             _FLEET_LOG.setLevel(logging.WARNING)
             stack.callback(_FLEET_LOG.setLevel, logging.NOTSET)
         folder = stack.enter_context(socket_folder(settings.zmq_socket_dir)) if launcher else Path()
-        tasks = await stack.enter_async_context(cancelled_on_exit())
+        crew = await stack.enter_async_context(Crew())
         with reserved_seats(settings, folder) as seats:
             gateway = Gateway(gateway_settings(settings, launcher, seats))
             if launcher:
@@ -80,8 +80,8 @@ async def deployed(settings: ServeSettings) -> AsyncIterator[Deployment]:
             Supervisor(_name(seat, settings, launcher), program, settings.worker_startup_timeout_secs)
             for seat, program in zip(seats, programs, strict=True)
         ]
-        tasks += [asyncio.create_task(worker.run(after=workers[0])) for worker in workers]
-        yield Deployment(gateway, workers, tasks)
+        crew.start(workers)
+        yield Deployment(gateway, crew)
 
 
 def gateway_settings(

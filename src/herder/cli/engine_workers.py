@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from herder.cli.replicas import engine_environ, loopback_variables, url_of
+from herder.cli.seats import engine_environ, loopback_variables, url_of
 from herder.cli.supervisor import Program, tethered
 from herder.core.errors import SetupError, WorkerError
 from herder.engines.launchers.base import Launcher, Seat

@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import gc
 import logging
+import math
+import os
 import resource
 import signal
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 import uvloop
 
 log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _MOST_OPEN_FILES = 2**20
 _OPEN_FILES_ON_MACOS = 10240
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
@@ -58,6 +62,15 @@ def raise_open_files_limit() -> None:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
+
+
+def usable_cores() -> int:
+    """A container sees all of the machine's cores, whatever its quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
 def settle_garbage_collector() -> None:

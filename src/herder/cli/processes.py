@@ -1,27 +1,24 @@
 """`herder launch --processes`: gateway processes on one port, and their supervisor."""
 
 import asyncio
-import contextlib
 import logging
-import math
 import os
 import tempfile
 from dataclasses import asdict
-from pathlib import Path
 
 import msgspec
 
 from herder.cli.child import command_of, greeting, until_reported
-from herder.cli.races import first_of
-from herder.cli.supervisor import STOP_SECS, Program, Supervisor
+from herder.cli.process import usable_cores
+from herder.cli.supervisor import STOP_SECS, Crew, Program, Supervisor
 from herder.core.errors import SetupError
+from herder.core.racing import first_to_end
 from herder.settings.gateway import GatewaySettings
 
 log = logging.getLogger("herder.cli.launch")
 
 MAX_PROCESSES = 256
 START_SECS = 600
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def process_count(settings: GatewaySettings) -> int:
@@ -35,15 +32,6 @@ def process_count(settings: GatewaySettings) -> int:
     if count > 1 and settings.history_backend == "memory":
         raise SetupError("Several processes cannot share --history-backend memory; use sqlite")
     return count
-
-
-def usable_cores() -> int:
-    """A container sees all of the machine's cores, whatever its quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, CPU_QUOTA.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Event) -> None:
@@ -73,6 +61,6 @@ async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Eve
             log.info("listening on %s, metrics on %s/metrics with %d processes", *urls, count)
             await stopping.wait()
 
-        async with overseeing(hub, ports.metrics, settings):
-            running = [one.run(after=supervisors[0]) for one in supervisors]
-            await first_of(stopping.wait(), announce(), *running)
+        async with overseeing(hub, ports.metrics, settings), Crew() as crew:
+            crew.start(supervisors)
+            await first_to_end(stopping.wait(), announce(), crew.until_failed())

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from herder.cli.logs import logging_to
 from herder.cli.process import run_until_signal, settle_garbage_collector
-from herder.cli.races import first_of
 from herder.cli.serve_flags import read_serve_settings
+from herder.core.racing import first_to_end
 from herder.settings.commands import ServeSettings
 
 if TYPE_CHECKING:
@@ -24,8 +24,10 @@ async def _serve(settings: ServeSettings, stopping: asyncio.Event) -> None:
     from herder.cli.deployment import deployed
 
     async with deployed(settings) as deployment:
-        await first_of(stopping.wait(), deployment.until_failed(), _announce(settings, deployment))
-        await first_of(stopping.wait(), deployment.until_failed())
+        await first_to_end(
+            stopping.wait(), deployment.workers.until_failed(), _announce(settings, deployment)
+        )
+        await first_to_end(stopping.wait(), deployment.workers.until_failed())
 
 
 async def _announce(settings: ServeSettings, deployment: "Deployment") -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from herder.cli.logs import logging_to
 from herder.cli.process import run_until_signal
-from herder.cli.races import first_of
 from herder.cli.serve_flags import read_serve_settings
 from herder.cli.terminal import escaped, one_line
 from herder.core.errors import SetupError
+from herder.core.racing import first_to_end
 from herder.settings.parse import parse_settings
 from herder.settings.smoke import SmokeSettings
 from herder.smoke.junit import write_junit
@@ -27,16 +27,12 @@ Sends a suite's requests, alone and then concurrently, and compares the answers 
   herder smoke smoke/single.yaml
   herder smoke release.yaml --url http://staging:30000 --junit smoke.xml"""
 
-OWN_PORTS = (
-    "--port",
-    "0",
-    "--prometheus-port",
-    "0",
-    "--shutdown-grace-period-secs",
-    "0",
-    "--log-level",
-    "warn",
-)
+OWN_FLAGS = {
+    "--port": "0",
+    "--prometheus-port": "0",
+    "--shutdown-grace-period-secs": "0",
+    "--log-level": "warn",
+}
 PREPARE_SECS = 1800
 
 
@@ -56,21 +52,16 @@ def main(argv: list[str]) -> int:
         for problem in result.problems:
             print(textwrap.indent(escaped(problem, keep="\n"), "     "))
 
-    async def run(stopping: asyncio.Event) -> None:
+    async def test() -> None:
         nonlocal error
-        testing = asyncio.create_task(_test(suite, settings, Runner(suite, settings, report)))
-        try:
-            await first_of(stopping.wait(), asyncio.shield(testing))
-        finally:
-            testing.cancel()
-            await asyncio.wait([testing])
-        error = error if testing.cancelled() else None
+        await _test(suite, settings, Runner(suite, settings, report))
+        error = None
 
     try:
         if not settings.suite:
             raise SetupError("name a suite's file; see `herder smoke --help`")
         suite = read_suite(settings.suite)
-        run_until_signal(run)
+        run_until_signal(lambda stopping: first_to_end(stopping.wait(), test()))
     except SetupError as failure:
         error = str(failure)
         raise
@@ -107,15 +98,13 @@ async def _launched(suite: Suite) -> AsyncIterator[tuple[str, str | None]]:
         if suite.prepare:
             await _prepare(filled(suite.prepare))
         warnings: list[str] = []
-        own = [*OWN_PORTS, "--history-path", f"{work}/history.db"]
+        own = OWN_FLAGS | {"--history-path": f"{work}/history.db"}
         given = filled(suite.serve)
-        kept = [
-            word for flag in zip(own[::2], own[1::2], strict=True) if flag[0] not in given for word in flag
-        ]
+        kept = [word for flag in own.items() if flag[0] not in given for word in flag]
         settings = read_serve_settings([*given[:1], *kept, *given[1:]], warnings.append)
         with logging_to(settings, warnings=warnings):
             async with deployed(settings) as deployment:
-                await first_of(deployment.until_failed(), deployment.until_ready())
+                await first_to_end(deployment.workers.until_failed(), deployment.until_ready())
                 yield deployment.url, settings.client_key
 
 

@@ -7,11 +7,12 @@ import os
 import signal
 import time
 from asyncio.subprocess import PIPE, Process
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NoReturn, Self
 
-from herder.cli.races import first_of
 from herder.core.errors import SetupError
+from herder.core.racing import first_to_end
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Program:
     environ: Mapping[str, str]
     greeting: bytes = b""
     """For its standard input, which stays open while the parent lives."""
-    until_ready: Callable[[Process], Awaitable[None]]
+    until_ready: Callable[[Process], Coroutine[object, object, None]]
     descriptors: Sequence[int] = ()
     stop_secs: float = STOP_SECS
 
@@ -48,19 +49,13 @@ class Supervisor:
         self.started = asyncio.Event()
 
     async def run(self, after: "Supervisor | None" = None) -> None:
-        """Runs until it is cancelled. Raises `SetupError` if the first start fails.
-
-        Of several alike, one starts before the rest, so that a download or a failure happens once.
-        """
-        if after and after is not self:
+        """Runs until it is cancelled. Raises `SetupError` if the first start fails."""
+        if after:
             await after.started.wait()
         backoff = FIRST_BACKOFF_SECS
         while True:
             try:
-                program = self._program
-                async with running(
-                    program.command, program.environ, program.greeting, program.descriptors, program.stop_secs
-                ) as process:
+                async with _running(self._program) as process:
                     await self._until_ready(process)
                     if self.started.is_set():
                         log.info("%s is back", self._name)
@@ -85,7 +80,7 @@ class Supervisor:
 
         try:
             async with asyncio.timeout(self._startup_timeout or None):
-                await first_of(self._program.until_ready(process), until_dead())
+                await first_to_end(self._program.until_ready(process), until_dead())
         except TimeoutError:
             raise SetupError(
                 f"{self._name} was not ready after {self._startup_timeout:g} s; "
@@ -93,27 +88,52 @@ class Supervisor:
             ) from None
 
 
+class Crew:
+    """Supervisors side by side. Leaving the scope stops their processes; a cancel meanwhile kills them."""
+
+    def __init__(self) -> None:
+        self.members: Sequence[Supervisor] = ()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def start(self, members: Sequence[Supervisor]) -> None:
+        """One starts before the rest, so that a download or a failure happens once."""
+        self.members = first, *rest = members
+        self._tasks = [asyncio.create_task(run) for run in (first.run(), *(one.run(first) for one in rest))]
+
+    async def until_failed(self) -> NoReturn:
+        """Raises the `SetupError` of a member whose first start fails."""
+        ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        raise ended.pop().exception() or asyncio.CancelledError()
+
+
 @contextlib.asynccontextmanager
-async def running(
-    command: Sequence[str],
-    environ: Mapping[str, str],
-    greeting: bytes = b"",
-    descriptors: Sequence[int] = (),
-    stop_secs: float = STOP_SECS,
-) -> AsyncIterator[Process]:
+async def _running(program: Program) -> AsyncIterator[Process]:
     try:
         # In its own session the process misses the terminal's Ctrl-C, and so outlives the drain.
         process = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, env=dict(environ), start_new_session=True, pass_fds=descriptors
+            *program.command,
+            stdin=PIPE,
+            stdout=PIPE,
+            env=dict(program.environ),
+            start_new_session=True,
+            pass_fds=program.descriptors,
         )
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot start a process: {error}") from None
     try:
         assert process.stdin is not None
-        process.stdin.write(greeting)
+        process.stdin.write(program.greeting)
         yield process
     finally:
-        await _stop(process, stop_secs)
+        await _stop(process, program.stop_secs)
 
 
 async def _stop(process: Process, stop_secs: float) -> None:

@@ -11,9 +11,9 @@ from aiohttp import WSCloseCode, WSMsgType
 from herder.api import realtime
 from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, WorkerError
+from herder.core.racing import first_to_end
 from herder.engines.base import OpensSockets, WorkerSocket
 from herder.fleet.lease import Lease
-from herder.pipeline.racing import first_to_end
 from herder.pipeline.relay import is_unknown_path, lacks_route, route_objection
 from herder.pipeline.run import Run
 from herder.routing.query import Query

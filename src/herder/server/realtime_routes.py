@@ -4,8 +4,8 @@ from functools import partial
 
 from herder.api import realtime
 from herder.core.errors import HerderError, Unsupported
+from herder.core.racing import first_to_end
 from herder.core.request import Request
-from herder.pipeline.racing import first_to_end
 from herder.pipeline.realtime import Session, SessionRelay
 from herder.server.services import Services
 from herder.server.sockets import ClientSocket, DrainWatch

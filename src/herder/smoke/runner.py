@@ -59,18 +59,18 @@ class Runner:
         for check, copy in ((check, copy) for check in case.checks for copy in copies):
             if check.place not in copy.values:
                 continue
-            value, wanted = copy.values[check.place], {}
-            if alone and check.needs_golden and check.place in alone.values:
-                wanted["differs from the answer given alone"] = alone.values[check.place]
-            elif not check.needs_golden:
-                wanted["does not follow its schema"] = None
+            if not check.needs_golden:
+                complaint, expected = "does not follow its schema", None
+            elif alone and check.place in alone.values:
+                complaint, expected = "differs from the answer given alone", alone.values[check.place]
             elif check.place in goldens:
-                wanted["differs from its golden"] = goldens[check.place]
-            elif not self._settings.update:
-                problems.append(f"{check.place} has no golden; --update writes one")
-            for complaint, expected in wanted.items():
-                if difference := check.difference(expected, value):
-                    problems.append(f"{check.place or 'The reply'} {complaint}:\n{difference}")
+                complaint, expected = "differs from its golden", goldens[check.place]
+            else:
+                if not self._settings.update:
+                    problems.append(f"{check.place} has no golden; --update writes one")
+                continue
+            if difference := check.difference(expected, copy.values[check.place]):
+                problems.append(f"{check.place or 'The reply'} {complaint}:\n{difference}")
         seconds = max(copy.seconds for copy in copies)
         result = Result(case, copies[0].phase, seconds, copies[0].values, list(dict.fromkeys(problems)))
         self._report(result)

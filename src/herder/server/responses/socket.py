@@ -16,7 +16,7 @@ from herder.api.responses.socket_events import as_messages, error_message, read_
 from herder.core.call import Call
 from herder.core.errors import HerderError, internal_error
 from herder.core.events import Usage
-from herder.pipeline.racing import first_to_end
+from herder.core.racing import first_to_end
 from herder.server.inference_routes import PARSING_ADVANTAGE
 from herder.server.responses.generation import Generation
 from herder.server.responses.prompt import add_history

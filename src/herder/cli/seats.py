@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
+from herder.cli.process import usable_cores
 from herder.core.errors import SetupError
 from herder.core.handoff import Role
 from herder.engines.launchers.base import Seat
@@ -108,7 +109,7 @@ def loopback_variables(settings: ServeSettings, host_variable: str | None = None
     return variables | ({host_variable: "127.0.0.1"} if host_variable else {})
 
 
-def replica_environ(
+def worker_environ(
     environ: Mapping[str, str], index: int, count: int, device: str, ranks: int = 1
 ) -> dict[str, str]:
     """Workers take the GPUs in turn, one for each rank, and share them if there are too few."""
@@ -118,7 +119,7 @@ def replica_environ(
             turns = range(index * ranks, (index + 1) * ranks)
             own["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(gpus[turn % len(gpus)] for turn in turns))
         # Workers that each take every core slow one another down many times over.
-        own.setdefault("OMP_NUM_THREADS", str(max(1, _cores() // (count * ranks))))
+        own.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // (count * ranks))))
     return own
 
 
@@ -133,14 +134,10 @@ def engine_environ(environ: Mapping[str, str], index: int, count: int, gpus_each
     if count > 1 and not gpus and "CUDA_VISIBLE_DEVICES" not in environ:
         # ROCm heeds the variable too, and its devices are not counted here.
         environ = {**environ, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(needed)))}
-    return replica_environ(environ, index, count, "auto", gpus_each)
+    return worker_environ(environ, index, count, "auto", gpus_each)
 
 
 def _gpus(environ: Mapping[str, str]) -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in environ:
         return environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
     return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

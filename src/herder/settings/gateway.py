@@ -94,6 +94,9 @@ class ParserSettings:
         None, "The format of every model's tool calls; by default each template is probed for its own."
     )
     reasoning_parser: str | None = setting(None, "The same for reasoning. `passthrough` turns a parser off.")
+    parser: Literal["legacy", "symphony"] = setting(
+        "legacy", "Under `symphony`, a family's name in one of those two flags sets the other too."
+    )
     late_system_messages: tuple[str, ...] = setting(
         (), "`keep` them in place where the template can (the default) or `fold` them; also MODEL=CHOICE."
     )

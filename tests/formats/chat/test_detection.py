@@ -5,6 +5,7 @@ import pytest
 from herder.core.errors import SetupError, Unsupported
 from herder.core.request import ToolChoice
 from herder.formats.chat.checks import checks
+from herder.formats.parsing.catalog import SYMPHONY_NAMES, thought_format, tool_format
 from tests.formats.chat.rig import (
     HARMONY,
     JSON_CALL,
@@ -31,6 +32,7 @@ ODD_CALL = "CALL {{ f.name }} WITH {{ f.arguments | tojson }}"
         (template(JSON_CALL.replace("+", "~")), "qwen"),  # Field case 7
         (template(JSON_CALL.replace("'<tool_call>'", "'<tool' ~ '_call>'")), "qwen"),
         (template(XML_CALL), "qwen_xml"),
+        (template(XML_CALL.replace("\n", "")), "qwen3_tagged_direct"),
         (template("<function={{ f.name }}>{{ f.arguments | tojson }}</function>"), "functionary_v31"),
         (template(MISTRAL_CALL), "mistral"),
         (template(KIMI_CALL), "kimik2"),
@@ -54,6 +56,31 @@ def test_flags_win_and_a_wrong_one_is_reported():
     assert (model.tool_parser, model.thought.starts_inside) == ("mistral", True)
     [problem] = [check.finding for check in checks(model) if not check.ok]
     assert "the parser mistral does not read" in problem
+
+
+@pytest.mark.parametrize("flag", ["tool_call_parser", "reasoning_parser"])
+@pytest.mark.parametrize("name", sorted(SYMPHONY_NAMES))
+def test_under_symphony_a_familys_name_chooses_both_parsers(flag, name):
+    model = examined(template(opening="<think>"), parser="symphony", **{flag: name})
+    assert model.thought == thought_format(name)
+    assert model.tools.syntaxes == getattr(tool_format(name), "syntaxes", ())
+
+
+@pytest.mark.parametrize(
+    ("parser", "tools", "reasoning", "chosen"),
+    [
+        ("legacy", "k2_horizon", None, ("k2_horizon", "base")),
+        ("symphony", None, None, ("qwen", "base")),
+        ("symphony", "hf", "HF", ("qwen", "base")),
+        ("symphony", "mistral", None, ("mistral", "base")),
+        ("symphony", None, "passthrough", ("qwen", "passthrough")),
+        ("symphony", "glm", "kimi", ("glm", "kimi")),
+    ],
+)
+def test_any_other_name_chooses_only_its_own_parser(parser, tools, reasoning, chosen):
+    source = template(opening="<think>")
+    model = examined(source, parser=parser, tool_call_parser=tools, reasoning_parser=reasoning)
+    assert (model.tool_parser, model.reasoning_parser) == chosen
 
 
 @pytest.mark.parametrize(

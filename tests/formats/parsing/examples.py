@@ -47,6 +47,24 @@ CALLS = [
     ("glm45_moe", "<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Brest</arg_value>\n</tool_call>"),
     ("glm47_moe", GLM),
     ("hy_v4", f"<tool_calls>{GLM}</tool_calls>"),
+    ("hy4", f"<tool_calls>{GLM}</tool_calls>".replace(">", ":opensource>")),
+    ("ling", "<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Brest</arg_value>\n</tool_call>"),
+    ("iquest", GLM.replace("tool_call", "iquest_tool_call")),
+    (
+        "k2_horizon",
+        "<ifm|tool_calls>\n<ifm|tool_call>tide\n<ifm|arg_key>port</ifm|arg_key>\n"
+        "<ifm|arg_value>Brest</ifm|arg_value>\n</ifm|tool_call>\n</ifm|tool_calls>",
+    ),
+    ("qwen3_tagged", XML),
+    ("qwen3_tagged_direct", XML.replace("\n", "")),
+    (
+        "dots3",
+        '<dots_function_call>\n<invoke name="tide">\n<parameter name="port">\nBrest\n</parameter>\n'
+        "</invoke>\n</dots_function_call>",
+    ),
+    ("minicpm5", '<function name="tide"><param name="port">Brest</param></function>'),
+    ("minicpm5", '<function name="tide"><param name="port"><![CDATA[Brest]]></param></function>'),
+    ("llama_nemotron", f"<TOOLCALL>[{NAMED}]</TOOLCALL>"),
     (
         "step3",
         '<｜tool_calls_begin｜><｜tool_call_begin｜>function<｜tool_sep｜><steptml:invoke name="tide">'
@@ -122,6 +140,8 @@ THOUGHTS = [
         for opening in ("", "<think>\n")
     ),
     ("minimax_m3", "<mm:think>hm</mm:think>Noon."),
+    ("hy4", "<think:opensource>hm</think:opensource>Noon."),
+    ("k2_horizon", "<ifm|think>\nhm</ifm|think>Noon."),
     ("kimi", "◁think▷hm◁/think▷Noon."),
     ("cohere_cmd", "<|START_THINKING|>hm<|END_THINKING|><|START_RESPONSE|>Noon.<|END_RESPONSE|>"),
     ("gemma4", "<|channel>thought\nhm<channel|>Noon."),

@@ -11,7 +11,17 @@ from herder.formats.parsing.catalog import (
     thought_format,
     tool_format,
 )
-from tests.formats.parsing.examples import ARGS, CALLS, THOUGHTS, grammar, parse, start, stream, tool
+from tests.formats.parsing.examples import (
+    ARGS,
+    CALLS,
+    THOUGHTS,
+    arguments,
+    grammar,
+    parse,
+    start,
+    stream,
+    tool,
+)
 
 TIDE = ("tide", ARGS, True)
 
@@ -51,6 +61,12 @@ def test_each_format_reads_what_it_spells(name):
     for syntax in TOOL_FORMATS[name].syntaxes:
         parts = stream(grammar(name), syntax.spell(calls), tools=tools)
         assert [(called, json.loads(text)) for called, text, _ in parts] == calls
+
+
+@pytest.mark.parametrize("value", ["a < b\n", "</param></function>", "x[y[0]]>1", "]]></param>!", "12", ""])
+def test_a_cdata_section_holds_its_text_as_written(value):
+    call = f'<function name="tide"><param name="new"><![CDATA[{value}]]></param><param name="days">2</param>'
+    assert arguments(grammar("minicpm5"), call + "</function>") == {"new": value, "days": 2}
 
 
 @pytest.mark.parametrize(("name", "text"), THOUGHTS)

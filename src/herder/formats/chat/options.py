@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from herder.core.errors import SetupError
-from herder.formats.parsing.catalog import thought_format, tool_format
+from herder.formats.parsing.catalog import SYMPHONY_NAMES, thought_format, tool_format
 from herder.settings.gateway import ParserSettings
 
 _EVERY_MODEL = ""
@@ -22,6 +22,8 @@ class ChatOptions:
 
 def chat_options(settings: ParserSettings) -> ChatOptions:
     tools, reasoning = _name(settings.tool_call_parser), _name(settings.reasoning_parser)
+    if settings.parser == "symphony" and (family := tools or reasoning) in SYMPHONY_NAMES:
+        tools, reasoning = tools or family, reasoning or family
     for flag, name, find in (("tool-call", tools, tool_format), ("reasoning", reasoning, thought_format)):
         try:
             find(name or "passthrough")
@@ -37,5 +39,6 @@ def chat_options(settings: ParserSettings) -> ChatOptions:
 
 
 def _name(text: str | None) -> str | None:
+    """`hf` asks for each model's own format, which is what probing finds."""
     name = (text or "").strip().lower()
-    return None if name in ("", "auto") else name
+    return None if name in ("", "auto", "hf") else name

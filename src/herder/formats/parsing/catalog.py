@@ -40,15 +40,30 @@ def _functions(tag: str, padded: bool) -> CallSyntax:
     )
 
 
-def _invokes(section: str, prefix: str = "", typed: bool = False) -> CallSyntax:
+def _invokes(section: str, prefix: str = "", typed: bool = False, padded: bool = False) -> CallSyntax:
     attributes = 'name="{key}" string="{type}"' if typed else 'name="{key}"'
     return CallSyntax(
         open=f"<{prefix}{section}>\n",
         head=f'<{prefix}invoke name="{{name}}">\n',
-        body=Tagged(f"<{prefix}parameter {attributes}>", f"</{prefix}parameter>\n", string_type="true"),
+        body=Tagged(
+            f"<{prefix}parameter {attributes}>", f"</{prefix}parameter>\n", padded, string_type="true"
+        ),
         tail=f"</{prefix}invoke>\n",
         close=f"</{prefix}{section}>",
     )
+
+
+def _pairs(call: str, section: str = "", spelling: str = "{}") -> ToolFormat:
+    """GLM's keys and values, in tags that each family spells in its own way."""
+    call, key, value = (spelling.format(tag) for tag in (call, "arg_key", "arg_value"))
+    syntax = CallSyntax(
+        open=section and f"<{spelling.format(section)}>",
+        head=f"<{call}>{{name}}{{here}} <",
+        body=Tagged(f"<{key}>{{key}}</{key}><{value}>", f"</{value}>"),
+        tail=f"</{call}>",
+        close=section and f"</{spelling.format(section)}>",
+    )
+    return _format(syntax, replace(syntax, head=f"<{call}>{{name}}{{here}} {{"))
 
 
 def _deepseek(head: str, tail: str = "") -> CallSyntax:
@@ -82,12 +97,6 @@ _COHERE_TEXT = ("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|E
 _K3_TEXT = ("<|open|>response<|sep|>", "<|close|>response<|sep|>", "<|close|>message<|sep|>")
 _INKLING_TEXT = ("<|message_model|>", "<|content_text|>", "<|end_message|>", "<|content_model_end_sampling|>")
 _FUNCTION_TAG = CallSyntax(head="<function={name}>", body=Arguments(), tail="</function>")
-_GLM = CallSyntax(
-    head="<tool_call>{name}{here} <",
-    body=Tagged("<arg_key>{key}</arg_key><arg_value>", "</arg_value>"),
-    tail="</tool_call>",
-)
-_GLM_JSON = replace(_GLM, head="<tool_call>{name}{here} {")
 _INKLING = CallSyntax(
     head="<|content_invoke_tool_json|>{here} {", body=Envelope(arguments_key="args"), tail="<|end_message|>"
 )
@@ -97,11 +106,13 @@ TOOL_FORMATS: dict[str, ToolFormat] = {
     "qwen": _format(CallSyntax(open="<tool_call>\n", body=Envelope(), close="\n</tool_call>")),
     "functionary_v31": _format(_FUNCTION_TAG),
     "qwen_xml": _format(_functions("tool_call", padded=True)),
+    "qwen3_tagged_direct": _format(_functions("tool_call", padded=False)),
     "seed_oss": _format(_functions("seed:tool_call", padded=False)),
-    "glm47_moe": _format(_GLM, _GLM_JSON),
-    "hy_v4": _format(
-        *(replace(each, open="<tool_calls>", close="</tool_calls>") for each in (_GLM, _GLM_JSON))
-    ),
+    "glm47_moe": _pairs("tool_call"),
+    "hy_v4": _pairs("tool_call", "tool_calls"),
+    "hy4": _pairs("tool_call", "tool_calls", "{}:opensource"),
+    "iquest": _pairs("iquest_tool_call"),
+    "k2_horizon": _pairs("tool_call", "tool_calls", "ifm|{}"),
     "mistral": _format(
         CallSyntax(head="[TOOL_CALLS]{name}[ARGS]", body=Arguments()),
         CallSyntax(head="[TOOL_CALLS]{name}[CALL_ID]{_}[ARGS]", body=Arguments()),
@@ -135,6 +146,14 @@ TOOL_FORMATS: dict[str, ToolFormat] = {
         noise=_K3_TEXT,
     ),
     "minimax_m2": _format(replace(_invokes(""), open="<minimax:tool_call>\n", close="</minimax:tool_call>")),
+    "dots3": _format(_invokes("dots_function_call", padded=True)),
+    "minicpm5": _format(
+        CallSyntax(
+            head='<function name="{name}">',
+            body=Tagged('<param name="{key}">', "</param>", cdata=True),
+            tail="</function>",
+        )
+    ),
     "minimax_m3": _format(
         CallSyntax(
             open=f"{_M3}<tool_call>",
@@ -166,6 +185,7 @@ TOOL_FORMATS: dict[str, ToolFormat] = {
     ),
     "apertus": _format(_list("<|tools_prefix|>", "<|tools_suffix|>", Keyed())),
     "apriel": _format(_list("<tool_calls> ", " </tool_calls>")),
+    "llama_nemotron": _format(_list("<TOOLCALL> ", " </TOOLCALL>")),
     "granite": _format(_list("<|tool_call|> "), _list("<tool_call> ")),
     "gigachat3": _format(
         CallSyntax(head="<|function_call|>{here} {", body=Envelope()),
@@ -207,9 +227,11 @@ TOOL_ALIASES: Mapping[str, str] = MappingProxyType(
         "qwen3": "qwen",
         "qwen_coder": "qwen_xml",
         "nemotron": "qwen_xml",
+        "qwen3_tagged": "qwen_xml",
         "glm": "glm47_moe",
+        "glm4": "glm47_moe",
         "glm45_moe": "glm47_moe",
-        "hy4": "hy_v4",
+        "ling": "glm47_moe",
         "mistral_v13": "mistral",
         "deepseek_v4.1": "deepseek_v41",
         "lfm2.5": "lfm2",
@@ -225,6 +247,8 @@ THOUGHT_FORMATS: dict[str, ThoughtFormat] = {
     "deepseek_r1": replace(_THINK, starts_inside=True),
     "seed_oss": ThoughtFormat("<seed:think>", "</seed:think>"),
     "minimax_m3": ThoughtFormat("<mm:think>", "</mm:think>"),
+    "hy4": ThoughtFormat("<think:opensource>", "</think:opensource>"),
+    "k2_horizon": ThoughtFormat("<ifm|think>", "</ifm|think>"),
     "kimi": ThoughtFormat("◁think▷", "◁/think▷"),
     "mistral": ThoughtFormat("[THINK]", "[/THINK]"),
     "apertus": ThoughtFormat("<|inner_prefix|>", "<|inner_suffix|>", repeats=True),
@@ -239,14 +263,24 @@ THOUGHT_FORMATS: dict[str, ThoughtFormat] = {
 
 THOUGHT_ALIASES: Mapping[str, str] = MappingProxyType(
     {
-        **dict.fromkeys(("qwen3", "glm45", "glm", "nano_v3", "kimi_k25", "hy_v4", "hy4", "olmo3"), "base"),
+        **dict.fromkeys(("qwen3", "glm45", "glm", "nano_v3", "kimi_k25", "hy_v4", "olmo3"), "base"),
+        **dict.fromkeys(("qwen3_tagged", "qwen3_tagged_direct", "glm4", "ling", "iquest"), "base"),
+        **dict.fromkeys(("dots3", "minicpm5", "llama_nemotron"), "base"),
         **dict.fromkeys(("deepseek_v31", "deepseek_v4", "deepseek_v41", "deepseek_v4.1", "lfm2.5"), "base"),
         **dict.fromkeys(("qwen3_thinking", "step3", "minimax", "minimax_m2", "kimi_thinking"), "deepseek_r1"),
+        **dict.fromkeys(("json", "xlam", "qwen2.5", "function_gemma"), "passthrough"),
         "mistral_v13": "mistral",
     }
 )
 
 PASSTHROUGH = ("passthrough", "plain")
+
+SYMPHONY_NAMES = frozenset(
+    """deepseek_v4 deepseek_v4.1 dots3 function_gemma gemma4 glm glm4 hy4 inkling iquest json k2_horizon
+    kimi_k3 lfm2.5 ling llama_nemotron minicpm5 minimax_m2 minimax_m3 mistral_v13 olmo3 plain qwen2.5 qwen3
+    qwen3_tagged qwen3_tagged_direct seed_oss xlam""".split()  # noqa: SIM905
+)
+"""Under `--parser symphony`, each of these names a family's calls and its thoughts at once."""
 
 
 def tool_format(name: str) -> ToolFormat | None:

@@ -13,6 +13,7 @@ from herder.formats.parsing.syntax import Body, CallSyntax, Candidate
 from herder.formats.parsing.values import NOT_STRING, STRING, Schema, Value
 
 _TAIL, _JSON = 1, 2
+_CDATA_OPEN, _CDATA_CLOSE = "<![CDATA[", "]]>"
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,11 @@ class Tagged(Body):
     """Whether the template puts a newline on each side of a value."""
     string_type: str = "string"
     """What `{type}` says of raw text."""
+    cdata: bool = False
+    """Whether a string may stand in an XML CDATA section."""
 
     def read(self, cursor: Cursor, call: Candidate, syntax: CallSyntax) -> Step[bool]:
-        starts, ends = _delimiters(self, syntax)
+        starts, plain_ends, cdata_ends = _delimiters(self, syntax)
         found = yield from cursor.look(starts)
         if found and found.alternative == _JSON:
             return (yield from Arguments().read(cursor, call, syntax))
@@ -46,7 +49,10 @@ class Tagged(Body):
             call.write(f"{comma}{quote(key)}:")
             if self.padded:
                 yield from cursor.skip("\n")
-            value = Value(self._types(found, schema.member(key)), call.write, self.padded)
+            types, ends = self._types(found, schema.member(key)), plain_ends
+            if self.cdata and (yield from cursor.skip(_CDATA_OPEN)):
+                types, ends = types & STRING or types, cdata_ends
+            value = Value(types, call.write, self.padded)
             if not (end := (yield from cursor.scan(ends, value.write))):
                 value.cut_off()
                 return False
@@ -65,6 +71,8 @@ class Tagged(Body):
             raw = isinstance(value, str)
             opening = fill(self.open, key=key, type=self.string_type if raw else "false")
             text = value if raw else json.dumps(value, ensure_ascii=False)
+            if raw and self.cdata and any(character in text for character in "<&\n"):
+                text = _CDATA_OPEN + text + _CDATA_CLOSE
             spelled.append(opening + pad + text + pad + self.close)
         return "".join(spelled)
 
@@ -75,14 +83,15 @@ class Tagged(Body):
 
 
 @cache
-def _delimiters(body: Tagged, syntax: CallSyntax) -> tuple[Patterns, Patterns]:
-    """What may stand in place of a parameter, and what ends a value."""
+def _delimiters(body: Tagged, syntax: CallSyntax) -> tuple[Patterns, Patterns, Patterns]:
+    """What may stand in place of a parameter, what ends a value, and what ends one in a CDATA section."""
     tail = syntax.tail.strip()
     sequels = [text for text in (syntax.close, syntax.head, syntax.open, "{end}") if text]
     call_ends = [f"{tail} {sequel}" for sequel in sequels] if syntax.close else [tail]
     closed = [f"{body.close.strip()}{{here}} {text}" for text in (body.open, *call_ends)]
     starts = Patterns(body.open, "{here}" + tail, "{here}{", "{here}{end}")
-    return starts, Patterns(*closed, *("{here}" + text for text in call_ends))
+    ends = Patterns(*closed, *("{here}" + text for text in call_ends))
+    return starts, ends, Patterns(*(_CDATA_CLOSE + text for text in closed))
 
 
 @dataclass(frozen=True)

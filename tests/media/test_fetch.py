@@ -65,6 +65,12 @@ async def test_every_redirect_is_checked_against_the_listed_hosts(origin, fetche
     assert origin.requests[-1].path == "/far"
 
 
+async def test_hosts_may_be_listed_with_commas_as_for_smg(origin, fetcher):
+    fetch = fetcher(mm_allowed_media_domains=("media.test, other.test,",))
+    for host in ("media.test", "other.test"):
+        assert await fetch(origin.url("/file", b"file", host)) == b"file"
+
+
 async def test_a_listed_host_must_still_be_public(origin, fetcher):
     with pytest.raises(BadMedia, match="not public"):
         await fetcher(False, mm_allowed_media_domains=("media.test",))(
@@ -72,7 +78,7 @@ async def test_a_listed_host_must_still_be_public(origin, fetcher):
         )
 
 
-@pytest.mark.parametrize("entry", ["https://media.test", "*.media.test", "media.test:80", ""])
+@pytest.mark.parametrize("entry", ["https://media.test", "*.media.test", "media.test:80", "", ","])
 def test_a_listed_host_is_a_bare_name(entry):
     with pytest.raises(SetupError, match="bare host names"):
         Fetcher(GatewaySettings(mm_allowed_media_domains=(entry,)))

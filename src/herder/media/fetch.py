@@ -32,7 +32,11 @@ class Fetcher:
     def __init__(self, settings: GatewaySettings, resolver: Resolver = system_resolver) -> None:
         self._settings = settings
         self._guard = Guard(_EVERY_ADDRESS if settings.mm_allow_private_media_hosts else (), resolver)
-        self._hosts = frozenset(map(_listed_host, settings.mm_allowed_media_domains))
+        self._hosts = frozenset(
+            _listed_host(host)
+            for entry in settings.mm_allowed_media_domains
+            for host in entry.strip(", ").split(",")
+        )
         self._downloads: SharedWork[bytes] = SharedWork()
         self._slots = asyncio.Semaphore(MAX_DOWNLOADS)
         self._opening = asyncio.Lock()

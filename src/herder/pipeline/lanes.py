@@ -130,6 +130,9 @@ class Lanes:
             else:
                 self._metrics.record(run, started, None)
                 return run.usage
+            finally:
+                if run.media_bytes:
+                    self.media.budget.release(run.media_bytes)
         # That a pool is down says more than that another could never have served the request.
         worst = max(errors, key=lambda each: each.status)
         self._metrics.record(run, started, worst)
@@ -151,7 +154,7 @@ class Lanes:
         rendered = None
         if format.media_files:
             with run.call.span.child("media"):
-                rendered = await self.media.render(request, format, run.pool)
+                rendered = await self.media.render(run, format)
 
         def prepare() -> list[tuple[Prompt, Query]]:
             prepared = []

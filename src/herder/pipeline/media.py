@@ -28,8 +28,10 @@ from herder.media.sources import Sources
 from herder.pipeline import media_checks as checks
 from herder.pipeline.fan_out import fan_out
 from herder.pipeline.jobs import context_length, too_long
+from herder.pipeline.media_budget import MediaBudget
 from herder.pipeline.offload import Offload, prompt_bytes
 from herder.pipeline.pool import Objection, Pool
+from herder.pipeline.run import Run
 from herder.settings.gateway import GatewaySettings
 
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class MediaStep:
         self._fetcher = Fetcher(settings)
         self._sources = Sources(settings, self._fetcher)
         self._items = Items(settings, self._sources, metrics)
+        self.budget = MediaBudget(settings.multimodal_max_inflight_bytes, metrics)
         self._models: WeakKeyDictionary[ModelFormat, MediaModel] = WeakKeyDictionary()
         self._loading: SharedWork[MediaModel] = SharedWork()
 
@@ -55,7 +58,9 @@ class MediaStep:
         await self._items.close()
         await self._fetcher.close()
 
-    async def render(self, request: Request, format: ModelFormat, pool: Pool) -> list[Prompt]:
+    async def render(self, run: Run, format: ModelFormat) -> list[Prompt]:
+        """The run's owner must release `run.media_bytes` to the budget, however the run ends."""
+        request, pool = run.request, run.pool
         model, refs = await self._model_of(format), self._refs(request)
         if not refs:
             return await self._off_loop(request, partial(format.render, request, model.markup))
@@ -72,11 +77,14 @@ class MediaStep:
             size = prepared.layout.embeddings
             _insist(pool, lambda info: checks.budget_objection(size, info.capabilities.media))
             checks.check_bytes(nbytes := nbytes + prepared.nbytes, self._settings)
+            self.budget.check(nbytes)
             tokens += len(prepared.layout.body)
             _insist(pool, lambda info: too_long(tokens, 0, context_length(info, format), "messages"))
             return prepared
 
         items = await _for_each(request, refs, prepare)
+        await self.budget.take(nbytes)
+        run.media_bytes += nbytes
         prompt, offsets = await self._off_loop(request, partial(draft.fill, [each.layout for each in items]))
         media = sorted(map(Prepared.at, items, offsets), key=lambda item: item.span.offset)
         return [replace(prompt, media=media)]

@@ -19,6 +19,7 @@ class Run:
         "first_output",
         "generates",
         "last_resort",
+        "media_bytes",
         "pool",
         "request",
         "usage",
@@ -40,6 +41,8 @@ class Run:
         self.answering = False
         """The caller has been given a part of the answer, so no other pool can take over."""
         self.connection_mode = "none"
+        self.media_bytes = 0
+        """Its share of the budget for media, which it holds to its end, for retries and migration."""
         self.blamed: set[Worker] = set()
         """Each counts one failure at most, so that a request that no worker can serve opens no breaker."""
 

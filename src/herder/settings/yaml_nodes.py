@@ -103,6 +103,9 @@ class Node:
             raise self.error(f"must be one of {', '.join(among)}{did_you_mean(word, among)}")
         return word
 
+    def is_scalar(self) -> bool:
+        return isinstance(self._node, yaml.ScalarNode)
+
     def is_mapping(self) -> bool:
         return isinstance(self._node, yaml.MappingNode)
 

@@ -7,6 +7,8 @@ from herder.core.extras import require_extra
 from herder.settings.storage import StorageSettings
 from herder.store.backend import Backend
 from herder.store.base import Store
+from herder.store.layout import FLAG, Layout
+from herder.store.layout_file import read_layout
 from herder.store.memory import MemoryBackend
 from herder.store.sql.backend import SqlBackend
 from herder.store.sql.sqlite import Sqlite, default_path
@@ -18,7 +20,7 @@ LOCAL_TIMEOUT_SECS = 10.0
 
 
 def store_for(settings: StorageSettings) -> Store:
-    """Touches no file or network. Raises `SetupError` if the settings cannot work."""
+    """Touches no database. Raises `SetupError` if the settings cannot work."""
     for name, flag, value in (
         ("sqlite", "--history-path", settings.history_path),
         ("postgres", "--postgres-db-url", settings.postgres_db_url),
@@ -34,9 +36,10 @@ def store_for(settings: StorageSettings) -> Store:
 
 def backend_for(settings: StorageSettings) -> tuple[Backend | None, float]:
     """The backend, and the seconds that one call of it may take."""
+    layout = _layout(settings)
     match settings.history_backend:
         case "sqlite":
-            database = Sqlite(settings.history_path or default_path(), LOCAL_TIMEOUT_SECS)
+            database = Sqlite(settings.history_path or default_path(), LOCAL_TIMEOUT_SECS, layout)
             return SqlBackend(database), LOCAL_TIMEOUT_SECS
         case "memory":
             bounds = settings.history_memory_max_responses, settings.history_memory_max_items
@@ -47,16 +50,25 @@ def backend_for(settings: StorageSettings) -> tuple[Backend | None, float]:
 
             timeout = settings.postgres_op_timeout_secs
             return SqlBackend(
-                Postgres(settings.postgres_db_url or "", settings.postgres_pool_max, timeout)
+                Postgres(settings.postgres_db_url or "", settings.postgres_pool_max, timeout, layout)
             ), timeout
         case "redis":
             require_extra("redis")
             from herder.store.redis.backend import RedisBackend
 
             timeout = settings.redis_op_timeout_secs
-            return RedisBackend(settings.redis_url or "", settings.redis_pool_max, timeout), timeout
+            return RedisBackend(settings.redis_url or "", settings.redis_pool_max, timeout, layout), timeout
         case "none":
             return None, 0
+
+
+def _layout(settings: StorageSettings) -> Layout:
+    if not settings.schema_config:
+        return Layout()
+    if settings.history_backend in ("memory", "none"):
+        log.warning("%s has no effect with --history-backend %s", FLAG, settings.history_backend)
+        return Layout()
+    return read_layout(settings.schema_config, has_columns=settings.history_backend != "redis")
 
 
 def retention_secs(settings: StorageSettings) -> float:

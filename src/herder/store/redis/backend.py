@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
+from herder.core.errors import SetupError
 from herder.store import encoding
 from herder.store.backend import Draft, Key, newer_schema, no_conversation, no_parent, repeated_item
 from herder.store.encoding import name_of, names_of, pack_context, pack_items, response_id, unpack_items
+from herder.store.layout import FLAG, Layout
 from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn, missing
 from herder.store.redis.client import outage_of, redis_client
+from herder.store.redis.keys import Keys
 
 NO_CONVERSATION, NO_ITEM = -1, -2
 
@@ -17,7 +20,7 @@ MIGRATIONS: tuple[str, ...] = ("",)
 
 _STEP = """
 local found = tonumber(redis.call('GET', 'herder:schema') or 0)
-if found ~= ARGV[1] - 1 then return found end
+if found ~= ARGV[1] - 1 or ARGV[2] == 'keep' then return found end
 do {migration} end
 redis.call('SET', 'herder:schema', ARGV[1])
 return found + 1
@@ -25,16 +28,25 @@ return found + 1
 
 
 class RedisBackend:
-    def __init__(self, url: str, pool_size: int, timeout_secs: float) -> None:
+    def __init__(self, url: str, pool_size: int, timeout_secs: float, layout: Layout) -> None:
+        self._keys = Keys(layout)
+        self._migrates = layout.migrates
         self._redis = redis_client(url, "--redis-url", pool_size, timeout_secs)
-        self._script = self._redis.register_script(files(__package__).joinpath("history.lua").read_text())
+        script = files(__package__).joinpath("history.lua").read_text()
+        self._script = self._redis.register_script(self._keys.named(script))
 
     def outage(self, error: Exception) -> str | None:
         return outage_of(error)
 
     async def open(self) -> None:
         for version, migration in enumerate(MIGRATIONS, 1):
-            found = await self._redis.register_script(_STEP.format(migration=migration))(args=[version])
+            step = self._redis.register_script(self._keys.named(_STEP.format(migration=migration)))
+            found = await step(args=[version, "migrate" if self._migrates else "keep"])
+            if 0 < found < version:
+                raise SetupError(
+                    f"the stored history has schema version {found} and needs {len(MIGRATIONS)}, "
+                    f"but auto_migrate is false in {FLAG}"
+                )
             if found > len(MIGRATIONS):
                 raise newer_schema(found, len(MIGRATIONS))
 

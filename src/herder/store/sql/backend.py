@@ -1,6 +1,7 @@
 """Every operation on history as SQL."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
@@ -44,7 +45,7 @@ class SqlBackend:
         return self.database.outage(error)
 
     async def open(self) -> None:
-        await self.database.open(migrate)
+        await self.database.open(partial(migrate, self.database.statements))
 
     async def close(self) -> None:
         await self.database.close()
@@ -132,15 +133,16 @@ class SqlBackend:
 
     @_reads
     async def chain(self, db: Session, key: Key) -> Sequence[Turn]:
+        # The depth has a name that no layout can give to a column.
         rows = await db.run(
-            """WITH RECURSIVE line (id, depth) AS (
+            """WITH RECURSIVE line (id, "#") AS (
                 SELECT CAST($2 AS TEXT), 0
                 UNION ALL
                 SELECT (SELECT parent_id FROM herder_responses r WHERE tenant = $1 AND r.id = line.id),
-                    depth + 1
+                    "#" + 1
                 FROM line WHERE line.id IS NOT NULL
             )
-            SELECT depth, r.id, parent_id, input, output FROM line CROSS JOIN herder_responses r
+            SELECT "#", r.id, parent_id, input, output FROM line CROSS JOIN herder_responses r
             WHERE tenant = $1 AND r.id = line.id""",
             *names_of(key),
         )

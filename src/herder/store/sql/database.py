@@ -1,25 +1,11 @@
-"""What the shared statements need of a SQL database.
-
-Statements number their arguments `$1`, `$2`, and write `{word}` where the dialects differ.
-"""
+"""What the shared statements need of a SQL database."""
 
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+from herder.store.sql.statements import Statements
 
 T = TypeVar("T")
-
-
-class Dialect(NamedTuple):
-    bytes: str
-    now: str
-    """Seconds since 1970 on the database's clock, which every gateway shares."""
-    each: str
-    """The function from a JSON array of strings to a table with the column `value`."""
-    keys_only: str
-    """Follows the definition of a table that is all primary key."""
-    take_turns: str
-    """A statement that makes other transactions that run it wait for this one."""
-    find_schema_table: str
 
 
 class Session(Protocol):
@@ -34,6 +20,7 @@ Work = Callable[[Session], Coroutine[Any, Any, T]]
 
 
 class Database(Protocol):
+    statements: Statements
     owner: str
     """Names this gateway in the responses that it runs."""
 

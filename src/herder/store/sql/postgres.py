@@ -1,15 +1,16 @@
 """PostgreSQL, through a pool of asyncpg connections."""
 
 import contextlib
-import functools
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
 import asyncpg
 
-from herder.core.errors import HerderError
-from herder.store.sql.database import Dialect, Work
+from herder.core.errors import HerderError, SetupError
+from herder.store.layout import FLAG, Layout
+from herder.store.sql.database import Session, Work
+from herder.store.sql.statements import Dialect, Statements
 from herder.store.urls import bad_url, check_url
 
 T = TypeVar("T")
@@ -23,32 +24,45 @@ DIALECT = Dialect(
     keys_only="",
     take_turns=f"SELECT pg_advisory_xact_lock({LOCK})",
     # Unlike `to_regclass`, this sees a table that was made while the transaction waited for its turn.
-    find_schema_table="""SELECT 1 FROM pg_tables
-        WHERE tablename = 'herder_schema' AND schemaname = ANY (current_schemas(FALSE))""",
+    list_columns="""SELECT attname FROM pg_attribute
+        JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relname = $1 AND attnum > 0 AND NOT attisdropped
+        AND (nspname = $2 OR ($2 = '' AND nspname = ANY (current_schemas(TRUE))))""",
+    argument="$",
+    has_schemas=True,
+    literal=lambda text: "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'",
+)
+
+_LAYOUT_MISTAKES = (
+    asyncpg.DataError,
+    asyncpg.DuplicateColumnError,
+    asyncpg.DuplicateTableError,
+    asyncpg.InvalidSchemaNameError,
+    asyncpg.PostgresSyntaxError,
+    asyncpg.UndefinedObjectError,
 )
 
 
-@functools.cache
-def _translate(statement: str) -> str:
-    return statement.format_map(DIALECT._asdict())
-
-
 class _Session:
-    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]") -> None:
+    def __init__(
+        self, connection: "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]", worded: Callable[[str], str]
+    ) -> None:
         self.connection = connection
+        self._worded = worded
 
     async def run(self, statement: str, *arguments: object) -> Sequence[Any]:
-        return await self.connection.fetch(_translate(statement), *arguments)
+        return await self.connection.fetch(self._worded(statement), *arguments)
 
     async def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        await self.connection.executemany(_translate(statement), rows)
+        await self.connection.executemany(self._worded(statement), rows)
 
 
 class Postgres:
     owner = ""
 
-    def __init__(self, url: str, pool_size: int, timeout_secs: float) -> None:
+    def __init__(self, url: str, pool_size: int, timeout_secs: float, layout: Layout) -> None:
         check_url(url, "--postgres-db-url", "postgresql", "postgres")
+        self.statements = Statements(DIALECT, layout)
         self._url = url
         self._pool_size = pool_size
         self._timeout_secs = timeout_secs
@@ -67,12 +81,20 @@ class Postgres:
         return None
 
     async def open(self, migrate: Work[None]) -> None:
+        async def prepare(session: Session) -> None:
+            try:
+                await migrate(session)
+            except _LAYOUT_MISTAKES as error:
+                if self.statements.layout == Layout():
+                    raise
+                raise SetupError(f"PostgreSQL refuses what {FLAG} asks for: {error.args[0]}") from None
+
         if self._pool is None:
             self._pool = await asyncpg.create_pool(
                 self._url, min_size=0, max_size=self._pool_size, timeout=self._timeout_secs, reset=_keep_as_is
             )
         try:
-            await self._transact(migrate, statement_limit_secs=0)
+            await self._transact(prepare, statement_limit_secs=0)
         except ValueError:  # Its message may quote the URL.
             raise bad_url("--postgres-db-url", "postgresql") from None
 
@@ -108,7 +130,7 @@ class Postgres:
         assert self._pool is not None
         connection = await self._pool.acquire()
         try:
-            yield _Session(connection)
+            yield _Session(connection, self.statements.worded)
         except HerderError:
             raise
         except BaseException:

@@ -9,9 +9,11 @@ import time
 from pathlib import Path
 from typing import TypeVar
 
+from herder.store.layout import Layout
 from herder.store.sql.database import Session, Work
 from herder.store.sql.owners import Owners
 from herder.store.sql.sqlite_thread import SqliteThread
+from herder.store.sql.statements import Dialect, Statements
 
 T = TypeVar("T")
 
@@ -25,6 +27,18 @@ PRAGMAS = (
     f"PRAGMA journal_size_limit = {64 * 2**20}",
 )
 
+DIALECT = Dialect(
+    bytes="BLOB",
+    now="((julianday('now') - 2440587.5) * 86400.0)",
+    each="json_each",
+    keys_only="WITHOUT ROWID",
+    take_turns="SELECT 1",  # Every write transaction has the file to itself.
+    list_columns="SELECT name FROM pragma_table_info(?1) WHERE ?2 IS NOT NULL",
+    argument="?",
+    has_schemas=False,
+    literal=lambda text: "'" + text.replace("'", "''") + "'",
+)
+
 
 def default_path() -> str:
     folder = os.environ.get("XDG_DATA_HOME", "")
@@ -34,13 +48,14 @@ def default_path() -> str:
 
 
 class Sqlite:
-    def __init__(self, path: str, timeout_secs: float) -> None:
+    def __init__(self, path: str, timeout_secs: float, layout: Layout) -> None:
+        self.statements = Statements(DIALECT, layout)
         self._path = path
         self._timeout_secs = timeout_secs
         self._owners = Owners()
         self.owner = self._owners.name
-        self._reader = SqliteThread(self._connect, writes=False)
-        self._writer = SqliteThread(self._connect, writes=True)
+        self._reader = SqliteThread(self._connect, self.statements.worded, writes=False)
+        self._writer = SqliteThread(self._connect, self.statements.worded, writes=True)
 
     def has_died(self, owner: str) -> bool:
         return owner != self.owner and self._owners.has_died(owner)

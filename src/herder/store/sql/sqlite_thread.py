@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import queue
 import sqlite3
 import threading
@@ -11,39 +10,26 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from herder.core.errors import HerderError
-from herder.store.sql.database import Dialect, Work
+from herder.store.sql.database import Work
 
 T = TypeVar("T")
 
 MOST_WAITING = 65_536
 LARGEST_GROUP = 256
 
-DIALECT = Dialect(
-    bytes="BLOB",
-    now="((julianday('now') - 2440587.5) * 86400.0)",
-    each="json_each",
-    keys_only="WITHOUT ROWID",
-    take_turns="SELECT 1",  # Every write transaction has the file to itself.
-    find_schema_table="SELECT 1 FROM sqlite_master WHERE name = 'herder_schema'",
-)
-
-
-@functools.cache
-def _translate(statement: str) -> str:
-    return statement.format_map(DIALECT._asdict()).replace("$", "?")
-
 
 class _Session:
     """Its methods never suspend, so the thread runs shared asynchronous code without an event loop."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, worded: Callable[[str], str]) -> None:
         self.connection = connection
+        self._worded = worded
 
     async def run(self, statement: str, *arguments: object) -> Sequence[Any]:
-        return self.connection.execute(_translate(statement), arguments).fetchall()
+        return self.connection.execute(self._worded(statement), arguments).fetchall()
 
     async def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
-        self.connection.executemany(_translate(statement), rows)
+        self.connection.executemany(self._worded(statement), rows)
 
 
 @dataclass(slots=True)
@@ -68,7 +54,10 @@ class _Job:
 class SqliteThread:
     """Connects when first used, and again for as long as that fails."""
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], *, writes: bool) -> None:
+    def __init__(
+        self, connect: Callable[[], sqlite3.Connection], worded: Callable[[str], str], *, writes: bool
+    ) -> None:
+        self._worded = worded
         self._connect = connect
         self._writes = writes
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -110,7 +99,7 @@ class SqliteThread:
             taken.append(self._jobs.get())
         if jobs := [job for job in taken if job is not None and not job.future.cancelled()]:
             try:
-                self._session = self._session or _Session(self._connect())
+                self._session = self._session or _Session(self._connect(), self._worded)
                 if self._writes:
                     _commit(self._session, jobs)
                 else:

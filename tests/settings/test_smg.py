@@ -6,15 +6,20 @@ from pathlib import Path
 import pytest
 
 from herder.core.errors import SetupError
+from herder.formats.chat.options import chat_options
 from herder.settings.commands import ServeSettings
 from herder.settings.gateway import GatewaySettings
 from herder.settings.parse import parse_settings, vocabulary
 from herder.settings.schema import settings_of
 from herder.settings.smg import SMG_FLAGS, SMG_SERVE_FLAGS, SMG_SPELLINGS, serve_spellings
 
-ROWS = [
-    line.split() for line in Path(__file__).with_name("smg_launch_flags.txt").read_text().splitlines()[1:]
-]
+
+def rows_of(name):
+    return [line.split() for line in Path(__file__).with_name(name).read_text().splitlines()[1:]]
+
+
+ROWS = rows_of("smg_launch_flags.txt")
+CHOICES = dict(rows_of("smg_launch_choices.txt"))
 ARITY = {flag: arity for flag, arity, *_ in ROWS}
 
 
@@ -44,6 +49,29 @@ def test_every_smg_flag_is_known_and_takes_its_values():
         entry = known[flag.replace("--no-", "--")]
         assert entry.switch == (arity == "0"), flag
         assert entry.many or arity != "many", flag
+
+
+def test_every_value_that_smg_lists_is_taken_but_oracle():
+    refused = []
+    for flag, values in CHOICES.items():
+        for value in values.split(","):
+            try:
+                chat_options(launch(flag, value)[0])
+            except SetupError:
+                refused.append((flag, value))
+    assert refused == [("--history-backend", "oracle")]
+
+
+def test_only_wasm_the_mesh_oracle_and_rl_are_refused():
+    refused = [entry.flag for entry in SMG_FLAGS if entry.treatment == "refused"]
+    assert [flag for flag in refused if not re.search("wasm|mesh|oracle|-rl", flag)] == ["--router-selector"]
+
+
+def test_smgs_variables_for_its_databases_are_read_below_herders_own():
+    environ = {"REDIS_URL": "redis://a", "HERDER_REDIS_URL": "redis://b", "REDIS_RETENTION_DAYS": "-1"}
+    settings, _ = launch(environ=environ | {"POSTGRES_DB_URL": "postgres://c"})
+    assert (settings.redis_url, settings.redis_retention_days) == ("redis://b", -1)
+    assert settings.postgres_db_url == "postgres://c"
 
 
 def test_the_table_holds_no_stale_entry():
@@ -136,3 +164,4 @@ def test_the_list_of_flags_is_the_real_one():
         for flag, _, values in (spelling.partition(" ") for spelling in heading.split(", ")):
             real[flag] = "many" if "..." in values else "1" if values else "0"
     assert real == ARITY
+    assert dict(re.findall(r"^  (--\S+) \{(.*?)\}", text, re.MULTILINE)) == CHOICES

@@ -47,10 +47,7 @@ _IGNORED = (
     ),
     ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
     ("--policy chooses among the ranks that --dp-aware registers", "--dp-minimum-tokens-scheduler"),
-    (
-        "Herder bounds each request's media and the requests in flight, and logs no timings",
-        "--multimodal-max-inflight-bytes= --log-mm-timing",
-    ),
+    ("with --enable-trace, each request's media has a span", "--log-mm-timing"),
     # These only tune a feature whose own flag is refused.
     (
         "it tunes the Oracle backend, which Herder lacks",
@@ -65,13 +62,11 @@ _IGNORED = (
 )
 
 _REFUSED = (
-    ("Herder has one set of parsers, and chooses among them by probing each template", "--parser=legacy"),
     (
         "Herder does not store history in Oracle; use --history-backend postgres, redis or sqlite",
         """--oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=
         --oracle-password= --oracle-external-auth""",
     ),
-    ("Herder makes and migrates its own tables, whose names are fixed", "--schema-config="),
     (
         "Herder does not run WebAssembly modules; use Python hooks, with --plugins",
         "--enable-wasm --storage-hook-wasm-path=",

@@ -12,6 +12,7 @@ from herder.core.errors import InvalidRequest
 T = TypeVar("T")
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 def decode_request(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
@@ -47,14 +48,18 @@ def _diagnose(body: bytes) -> str | None:
 
 
 def decode_reply(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """A worker's JSON, or None where it is not of the decoder's type."""
+    """A worker's JSON, or None where it is not of the decoder's type.
+
+    Half of a surrogate pair, which no reply could hold, becomes U+FFFD.
+    """
     try:
         return decoder.decode(data)
     except (msgspec.ValidationError, RecursionError):
         return None
     except (msgspec.DecodeError, UnicodeDecodeError):
         pass
-    # Workers written in Python may print `-Infinity` and lone surrogates, which only `json` reads.
+    data = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
+    # Workers written in Python may print `-Infinity`, which only `json` reads.
     try:
         reply: T = msgspec.convert(json.loads(data.decode("utf-8-sig", "replace")), decoder.type)
     except (ValueError, msgspec.ValidationError, RecursionError):

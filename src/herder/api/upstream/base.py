@@ -1,14 +1,11 @@
 """What the translate lane needs from a dialect that an upstream speaks."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from herder.api.json_body import decode_reply
 from herder.api.sse import split_events
 from herder.core.capabilities import Capabilities
 from herder.core.errors import Unsupported
@@ -16,9 +13,6 @@ from herder.core.events import Events, Usage
 from herder.core.request import Request
 
 Json = dict[str, Any]
-T = TypeVar("T")
-
-_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class ErrorEvent(Exception):
@@ -66,15 +60,6 @@ class Upstream(Struct, frozen=True):
     body: Callable[[Request, Capabilities], Json]
     """Of a streamed request, less the model. Raises `Unsupported` for what the dialect cannot say."""
     reader: Callable[[Request, Events], StreamReader]
-
-
-def decode_event(data: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """As `decode_reply`, but half of a surrogate pair, which no reply could hold, becomes U+FFFD."""
-    try:
-        return decoder.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        mended = _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data.strip())
-    return decode_reply(mended, decoder)
 
 
 def given(fields: Mapping[str, object]) -> Json:

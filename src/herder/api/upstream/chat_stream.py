@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from herder.api.json_body import decode_reply
 from herder.api.openai_relay import usage_of
-from herder.api.upstream.base import ErrorEvent, StreamReader, decode_event
+from herder.api.upstream.base import ErrorEvent, StreamReader
 from herder.api.upstream.parts import OpenPart, Parts, new_call
 from herder.core.errors import WorkerError
 from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, TokenLogprob, Usage
@@ -127,7 +127,7 @@ class ChunkReader(StreamReader):
 
     def _read(self, data: bytes) -> None:
         self._frame = None
-        chunk = decode_event(data, _CHUNK)
+        chunk = decode_reply(data, _CHUNK)
         if chunk is None:
             if data.isspace() or data.lstrip().startswith(b"[DONE]"):
                 return

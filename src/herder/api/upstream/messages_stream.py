@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import msgspec
 
+from herder.api.json_body import decode_reply
 from herder.api.messages.relay import EVENT, Block, Counts, Delta
-from herder.api.upstream.base import ErrorEvent, StreamReader, decode_event
+from herder.api.upstream.base import ErrorEvent, StreamReader
 from herder.api.upstream.parts import OpenPart, Parts, new_call
 from herder.core.errors import WorkerError
 from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, Usage
@@ -37,7 +38,7 @@ class MessagesReader(StreamReader):
         return self._counts.usage()
 
     def _read(self, data: bytes) -> None:
-        event = decode_event(data, EVENT)
+        event = decode_reply(data, EVENT)
         if event is None:
             if data.isspace():
                 return

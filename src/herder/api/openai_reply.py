@@ -2,15 +2,16 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.json import encode
 
+from herder.api.collector import Answer, Collector
 from herder.api.fields import Fields
 from herder.api.logprobs import ranked_prompt
-from herder.api.openai_errors import error_event
+from herder.api.openai_errors import error_body, error_event
 from herder.api.sampling import read_alternatives
 from herder.api.sse import DONE, HEARTBEAT, HOLE, data_event
 from herder.core.call import Call
@@ -81,6 +82,27 @@ def finish_fields(reason: str, finish: Finish) -> Json:
     if finish.cumulative_logprob is not None:
         fields["cumulative_logprob"] = finish.cumulative_logprob
     return fields
+
+
+def whole_reply(
+    call: Call,
+    output: Output,
+    request: Request,
+    kind: str,
+    choice: Callable[[int, Answer], Json],
+    of_prompt: Callable[[PromptEcho], Json] | None = None,
+) -> Collector:
+    """`of_prompt` gives the fields that stand beside the choices."""
+
+    def body(answers: list[Answer], usage: Usage) -> Json:
+        return {
+            **envelope(call, request, kind),
+            "choices": [choice(index, answer) for index, answer in enumerate(answers)],
+            "usage": usage_fields(usage),
+            **(of_prompt(answers[0].prompt) if of_prompt else {}),
+        }
+
+    return Collector(output, request.choices, body, error_body)
 
 
 class _Progress(Struct):

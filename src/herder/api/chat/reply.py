@@ -5,20 +5,11 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from herder.api.collector import Answer, Collector
+from herder.api.collector import Answer
 from herder.api.logprobs import token_logprobs
-from herder.api.openai_errors import error_body
-from herder.api.openai_reply import (
-    ChunkStream,
-    Extras,
-    Json,
-    choice_fields,
-    envelope,
-    finish_fields,
-    usage_fields,
-)
+from herder.api.openai_reply import ChunkStream, Extras, Json, choice_fields, finish_fields, whole_reply
 from herder.core.call import Call
-from herder.core.events import Finish, Output, PartKind, PartStart, PromptEcho, Sink, TokenLogprob, Usage
+from herder.core.events import Finish, Output, PartKind, PartStart, PromptEcho, Sink, TokenLogprob
 from herder.core.request import Request
 
 
@@ -30,16 +21,7 @@ class ChatExchange(Struct):
     def sink(self, call: Call, output: Output) -> Sink:
         if self.request.stream:
             return _ChatStream(call, output, self)
-
-        def body(answers: list[Answer], usage: Usage) -> Json:
-            return {
-                **envelope(call, self.request, "chat.completion"),
-                "choices": [self._choice(index, answer) for index, answer in enumerate(answers)],
-                "usage": usage_fields(usage),
-                **self.extras.of_prompt(answers[0].prompt),
-            }
-
-        return Collector(output, self.request.choices, body, error_body)
+        return whole_reply(call, output, self.request, "chat.completion", self._choice, self.extras.of_prompt)
 
     def _choice(self, index: int, answer: Answer) -> Json:
         calls = _Calls(self.legacy_functions)

@@ -5,20 +5,11 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from herder.api.collector import Answer, Collector
+from herder.api.collector import Answer
 from herder.api.completions.logprobs import LogprobColumns
-from herder.api.openai_errors import error_body
-from herder.api.openai_reply import (
-    ChunkStream,
-    Extras,
-    Json,
-    choice_fields,
-    envelope,
-    finish_fields,
-    usage_fields,
-)
+from herder.api.openai_reply import ChunkStream, Extras, Json, choice_fields, finish_fields, whole_reply
 from herder.core.call import Call
-from herder.core.events import Finish, Output, PartStart, PromptEcho, Sink, TokenLogprob, Usage
+from herder.core.events import Finish, Output, PartStart, PromptEcho, Sink, TokenLogprob
 from herder.core.request import Request
 
 _KIND = "text_completion"
@@ -32,15 +23,7 @@ class CompletionsExchange(Struct):
     def sink(self, call: Call, output: Output) -> Sink:
         if self.request.stream:
             return _CompletionsStream(call, output, self)
-
-        def body(answers: list[Answer], usage: Usage) -> Json:
-            return {
-                **envelope(call, self.request, _KIND),
-                "choices": [self._choice(index, answer) for index, answer in enumerate(answers)],
-                "usage": usage_fields(usage),
-            }
-
-        return Collector(output, self.request.choices, body, error_body)
+        return whole_reply(call, output, self.request, _KIND, self._choice)
 
     def opening(self, prompt: PromptEcho) -> tuple[str, LogprobColumns]:
         """The text and the logprobs that come before a choice's own."""

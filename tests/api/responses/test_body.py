@@ -68,6 +68,21 @@ def test_media_and_text_files():
     assert (result.tool_call_id, result.parts) == ("1", [MediaRef("image", image["image_url"])])
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Pz8/Pz8/Pj4+Pj4+YQ==",
+        "Pz8_Pz8_Pj4-Pj4-YQ==",
+        "Pz8/Pz8/\r\nPj4+Pj4+YQ",
+        "data:text/plain;BASE64,Pz8%2FPz8%2FPj4%2BPj4%2BYQ%3D%3D",
+        "data:,??????%3E>>>>>a",
+    ],
+)
+def test_a_text_file_reads_the_same_however_it_was_encoded(data):
+    [said] = messages(*user({"type": "input_file", "file_data": data}))
+    assert said.parts == [Text("??????>>>>>>a")]
+
+
 def test_an_empty_answer_is_no_message():
     assert messages("a", {"role": "assistant", "content": ""}, "b") == messages("a", "b")
 
@@ -173,6 +188,11 @@ def test_parameters_reach_the_request():
             {"input": user({"type": "input_file", "file_data": "/w=="})},
             "input[0].content[0].file_data",
             "UTF-8",
+        ),
+        (
+            {"input": user({"type": "input_file", "file_data": "YW*Jj"})},
+            "input[0].content[0].file_data",
+            "base64",
         ),
         ({"tools": [{"type": "computer_use_preview"}]}, "tools[0].type", "computer_use_preview"),
         (

@@ -2,7 +2,7 @@
 
 import base64
 import mimetypes
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 from herder.api.fields import Fields, invalid, quoted, wrong_type
 from herder.api.media_options import PART_OPTIONS, read_part_options
@@ -118,5 +118,10 @@ def _file_as_part(part: Json) -> Part:
             return MediaRef(modality, url)
     if not media_type.startswith(_TEXT_TYPES):
         raise LookupError(media_type)
-    text = base64.b64decode(data).decode("utf-8-sig") if head.endswith(";base64") else unquote(data)
+    content = unquote_to_bytes(data)
+    if head.lower().endswith(";base64"):
+        # Unless it validates, the decoder drops what it does not know, and the rest reads as other text.
+        letters = b"".join(content.split()).rstrip(b"=")
+        content = base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)
+    text = content.decode("utf-8-sig")
     return Text(f"{part['filename']}:\n{text}" if part["filename"] else text)

@@ -89,6 +89,13 @@ def check_finish(reason: str) -> None:
         raise WorkerError(f"The worker ended the request with the reason {reason!r}")
 
 
+def _unreachable(error: NetworkError) -> WorkerError:
+    status = 504 if isinstance(error, Unanswered) else 502
+    failure = WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE, status=status)
+    failure.dispatched = not isinstance(error, Unconnected)
+    return failure
+
+
 class WorkerErrors:
     """A scope that the transports' exceptions leave as `WorkerError`s."""
 
@@ -103,9 +110,6 @@ class WorkerErrors:
         if isinstance(error, StreamReset):
             raise refusal(503, f"The worker failed: {error}") from error
         if isinstance(error, NetworkError):
-            status = 504 if isinstance(error, Unanswered) else 502
-            failure = WorkerError(f"The worker failed: {error}", Fault.UNREACHABLE, status=status)
-            failure.dispatched = not isinstance(error, Unconnected)
-            raise failure from error
+            raise _unreachable(error) from error
         if isinstance(error, DecodeError):
             raise WorkerError("The worker failed: it sent a malformed message") from error

@@ -44,7 +44,6 @@ class _ClosedUnanswered(NetworkError):
 class _Connection(asyncio.Protocol):
     def __init__(self, client: "HttpClient") -> None:
         self._client = client
-        self._parser = httptools.HttpResponseParser(self)
         self._sink: ReplySink | None = None
         self.idle_since = 0.0
         self.reusable = False
@@ -89,6 +88,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = as_transport(transport)
+        self._parser = httptools.HttpResponseParser(self)
         self._client.connections.add(self)
 
     def data_received(self, data: bytes) -> None:

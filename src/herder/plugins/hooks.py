@@ -61,14 +61,12 @@ class Hooks:
         return await _through(self.on_store, call, record, lambda one, who, json: one.on_store(who, json))
 
     async def response(self, call: Call, status: int, body: bytes) -> bytes:
-        def hook(plugin: Plugin, caller: Caller, json: Json | None) -> Awaitable[Json | None]:
-            tokens = {"input_tokens": call.usage.prompt_tokens, "output_tokens": call.usage.completion_tokens}
-            return plugin.on_response(caller, Answer(status=status, body=json, **tokens))
-
+        tokens = {"input_tokens": call.usage.prompt_tokens, "output_tokens": call.usage.completion_tokens}
         for name, plugin in self.on_response.items():
             json = decode_reply(body, _OBJECT) if _OPENS_OBJECT.match(body) else None
             with _contained(name, call):
-                result = await _in_time(hook(plugin, _caller(call), json))
+                answer = Answer(status=status, body=json, **tokens)
+                result = await _in_time(plugin.on_response(_caller(call), answer))
                 if json is not None and result is not None:
                     body = msgspec.json.encode(dict(result))
         return body

@@ -56,7 +56,6 @@ class Fabric:
         """How long a leg waits for another before it fails."""
         self.moved = 0
         """Prompts whose KV cache reached decode."""
-        self.moved_tokens = 0
         self.moved_embeddings = 0
         self.recomputed = 0
         """Prompts that a decode leg had to compute itself."""

@@ -10,6 +10,8 @@ from herder.core.capabilities import Capabilities, EngineInfo
 from herder.core.errors import WorkerError
 from herder.core.handoff import Rendezvous
 from herder.core.job import Job, JobEnd, TokenSink
+from herder.engines.base import Target
+from herder.engines.grpc.delivery import TensorDelivery
 from herder.engines.grpc.described import DescribedEngine
 from herder.engines.grpc.packed_ids import add_ids
 from herder.engines.grpc.service import sampling_defaults
@@ -19,12 +21,21 @@ from herder.engines.labels import labels
 from herder.engines.sampling import basic, distribution, least_tokens, token_limit
 from herder.engines.server_args import ServerArgs
 from herder.engines.stop_watch import StopWatch
+from herder.net.grpc import GrpcChannel
+from herder.wire.paths import Recipient
+from herder.wire.sender import TensorSender
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 
 
 class SchedulerEngine(DescribedEngine):
     runtime: ClassVar[str]
+
+    def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
+        super().__init__(channel, target, tensors)
+        self._media = TensorDelivery(tensors)
+        self._media.max_message_bytes = MAX_MESSAGE_BYTES
+        self._media.recipient = Recipient(runtime=self.runtime)
 
     @abstractmethod
     def _capabilities(self, model: Any, args: ServerArgs) -> Capabilities: ...

@@ -9,19 +9,15 @@ from herder.core.capabilities import Capabilities
 from herder.core.job import Job, TokenSink
 from herder.core.media import MediaItem, MediaSupport
 from herder.core.prompt import TokenIds
-from herder.engines.base import Target, TensorOptions
+from herder.engines.base import TensorOptions
 from herder.engines.grpc import joining
-from herder.engines.grpc.delivery import TensorDelivery
 from herder.engines.grpc.framing import field, map_entry, tensor_data
 from herder.engines.grpc.packed_ids import add_ids
-from herder.engines.grpc.scheduler import MAX_MESSAGE_BYTES, SchedulerEngine, SchedulerStream, meeting
+from herder.engines.grpc.scheduler import SchedulerEngine, SchedulerStream, meeting
 from herder.engines.grpc.service import Reader, Send
 from herder.engines.handoffs import SGLANG_HANDOFF
 from herder.engines.sampling import CONSTRAINTS
 from herder.engines.server_args import ServerArgs, sglang_capacity
-from herder.net.grpc import GrpcChannel
-from herder.wire.paths import Recipient
-from herder.wire.sender import TensorSender
 from herder.wire.shipment import Payload
 from herder.wire.tensors import Buffer
 
@@ -36,12 +32,6 @@ class SglangGrpc(SchedulerEngine):
     messages = pb
     service = "/sglang.grpc.scheduler.SglangScheduler/"
     runtime = "sglang"
-
-    def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
-        super().__init__(channel, target, tensors)
-        self._media = TensorDelivery(tensors)
-        self._media.max_message_bytes = MAX_MESSAGE_BYTES
-        self._media.recipient = Recipient(runtime=self.runtime)
 
     async def embed(self, job_id: str, ids: TokenIds, call: Call) -> Sequence[float]:
         await self._confirm_model()

@@ -31,7 +31,6 @@ class Station:
         if cargo.prompt != prompt or self.cargo(call).hashes not in ((), cargo.hashes):
             raise self.fabric.mismatch("The KV cache that was handed over is of another prompt")
         self.fabric.moved += 1
-        self.fabric.moved_tokens += len(prompt)
 
 
 def is_at(cargo: Cargo, host: str, port: int | None) -> bool:

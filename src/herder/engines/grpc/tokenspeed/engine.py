@@ -16,22 +16,18 @@ from herder.core.errors import Fault, WorkerError
 from herder.core.handoff import HandoffSupport, Rendezvous
 from herder.core.job import Job, TokenSink
 from herder.core.media import MediaItem
-from herder.engines.base import Target
 from herder.engines.failures import WorkerErrors
-from herder.engines.grpc.delivery import TensorDelivery
 from herder.engines.grpc.framing import field
-from herder.engines.grpc.scheduler import MAX_MESSAGE_BYTES, SchedulerEngine, SchedulerStream, meeting
+from herder.engines.grpc.scheduler import SchedulerEngine, SchedulerStream, meeting
 from herder.engines.grpc.service import Reader, Send
 from herder.engines.grpc.tokenspeed.media import encode_items, itemized, media_support, tensors_of
 from herder.engines.grpc.tokenspeed.stream import DeltaStream, stream_kind
 from herder.engines.handoffs import new_room
 from herder.engines.sampling import CONSTRAINTS
 from herder.engines.server_args import ServerArgs, tokenspeed_lacks
-from herder.net.grpc import GrpcChannel
 from herder.net.http2 import Body
 from herder.wire.descriptor import Descriptor
 from herder.wire.paths import Recipient
-from herder.wire.sender import TensorSender
 from herder.wire.shipment import Payload
 from herder.wire.tensors import Buffer
 
@@ -43,12 +39,7 @@ class TokenSpeedGrpc(SchedulerEngine):
     messages = pb
     service = "/tokenspeed.grpc.scheduler.TokenSpeedScheduler/"
     runtime = "tokenspeed"
-
-    def __init__(self, channel: GrpcChannel, target: Target, tensors: TensorSender) -> None:
-        super().__init__(channel, target, tensors)
-        self._media = TensorDelivery(tensors)
-        self._media.max_message_bytes = MAX_MESSAGE_BYTES
-        self._stream_kind: type[SchedulerStream] = DeltaStream
+    _stream_kind: type[SchedulerStream] = DeltaStream
 
     @asynccontextmanager
     async def encode(self, item: MediaItem, call: Call) -> AsyncIterator[Rendezvous]:

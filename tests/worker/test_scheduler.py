@@ -1,5 +1,6 @@
 """The scheduler and block pool, run against a model of the KV cache's memory."""
 
+import asyncio
 from collections import Counter
 
 from hypothesis import given, settings
@@ -8,8 +9,9 @@ from hypothesis import strategies as st
 from herder.core.cache_events import BlocksRemoved, BlocksStored
 from herder.core.prompt import pack_ids
 from herder.worker.blocks import BlockPool
+from herder.worker.engine import Engine
 from herder.worker.scheduler import Scheduler
-from herder.worker.sequence import SamplingParams, Sequence
+from herder.worker.sequence import Finish, Sample, SamplingParams, Sequence
 
 
 def sequence(prompt, max_tokens=1, **params):
@@ -135,3 +137,22 @@ def test_the_least_recently_used_prefix_is_evicted_from_its_end():
         rig.step()
     assert len(rig.pool.find_prefix(sequence([0, 0, 0, 0, 1]))) == 1
     assert len(rig.pool.find_prefix(sequence([1, 1, 1]))) == 1
+
+
+async def test_aborting_a_prompt_that_has_no_room_lets_the_next_one_run():
+    pool = BlockPool(4, 2)
+    assert pool.admit(sequence([1] * 6), [])  # As the blocks that wait for a decode worker.
+    engine = Engine(Scheduler(pool, 8, 100), lambda spans: [Sample(5, finish=Finish("stop"))] * len(spans), 8)
+    steps = asyncio.create_task(engine.run())
+
+    with (
+        engine.reserve("large", 1) as large,
+        engine.generate(large, [sequence([2] * 6)]),
+        engine.reserve("small", 1) as small,
+        engine.generate(small, [sequence([3])]) as generation,
+    ):
+        await asyncio.sleep(0)  # The engine finds nothing that it can run, and sleeps.
+        engine.abort({"large"})
+        async with asyncio.timeout(30):
+            assert [delta.tokens async for delta in generation.deltas()] == [[5]]
+    steps.cancel()

@@ -147,6 +147,7 @@ class Engine(Stepper):
         for sequence in sequences:
             if self._owners.pop(sequence, None):
                 self.scheduler.remove(sequence)
+                self._wake.set()  # Another may have waited behind it.
 
     def _fail_all(self, error: HerderError) -> None:
         for generation in {generation for generation, _ in self._owners.values()}:

@@ -135,6 +135,29 @@ async def test_a_dead_process_is_replaced_and_what_it_held_is_freed(rig, launch)
     until_gone(*processes)
 
 
+async def test_an_added_tokenizer_reaches_every_process_and_a_replacement(rig, launch):
+    tokenizer, pair = (await rig.worker()).tokenizer, await launch()
+    one, other = await pair.clients()
+
+    async def until_tokenizes(client, expected):
+        async def gives():
+            reply = await client.post("/v1/tokenize", {"model": "added", "prompt": "hello"})
+            return reply.data.get("tokens") == expected
+
+        await eventually(gives)
+
+    added = (await one.post("/v1/tokenizers", {"name": "added", "source": str(tokenizer.folder)})).data
+    await until_tokenizes(other, list(tokenizer.encode("hello")))
+
+    pair.processes[0].kill()
+    await asyncio.to_thread(pair.running.expect, "gateway process 1 was killed.*is back")
+    survivor, reborn = await pair.clients()
+    await until_tokenizes(reborn, list(tokenizer.encode("hello")))
+
+    assert (await reborn.send("DELETE", f"/v1/tokenizers/{added['id']}")).status == 200
+    await until_tokenizes(survivor, None)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import itertools
+import uuid
 
 import pytest
 
 from tests.api.responses.legality import check_stream
+from tests.cli.commands import FREE_PORTS
 from tests.server.responses.agent import RESPONSES, create, next_event, post, read_until, text_of
 from tests.server.rig import HELLO, eventually, open_rig
 
@@ -29,6 +31,20 @@ def replicas(rig, shared):
 async def together(replicas):
     for one in replicas:
         await one.until_metric("herder_peers", len(replicas) - 1)
+
+
+async def until_chat_gives(client, status):
+    async def gives():
+        return (await client.chat(max_tokens=1)).status == status
+
+    await eventually(gives)
+
+
+async def hold_one_request(rig, client, worker):
+    worker.hold(times=1)
+    _, writer = await client.open_raw("/v1/chat/completions", {"messages": HELLO})
+    rig.stack.callback(writer.close)
+    await worker.called()
 
 
 async def test_a_conversation_alternates_and_stays_on_the_worker_that_has_it(rig, replicas, protocol):
@@ -63,6 +79,25 @@ async def test_load_is_seen_by_all_and_by_a_newcomer_and_goes_with_its_replica(r
         assert [await one.metric("smg_worker_requests_active") for one in (leaving, staying)] == [1, 0]
     for one in (staying, newcomer):
         await one.until_loads(0)
+
+
+@pytest.mark.slow
+async def test_a_killed_replica_s_load_and_places_are_freed(rig, start, redis_server):
+    worker, state_url = await rig.worker(), redis_server.empty_database()["redis_url"]
+    flags = "--worker-urls", worker.url, "--state-url", state_url, "--max-concurrent-requests", 1
+    doomed = start("launch", *FREE_PORTS, *flags)
+    client = await rig.client((await asyncio.to_thread(doomed.expect, r"listening on (\S+),"))[1])
+    survivor = await rig.gateway(worker, state_url=state_url, max_concurrent_requests=1, queue_size=0)
+    await client.until_statuses("ready")
+    await hold_one_request(rig, client, worker)
+    await survivor.until_loads(1)
+    await until_chat_gives(survivor, 429)
+
+    doomed.process.kill()
+
+    await survivor.until_metric("herder_peers", 0)
+    await survivor.until_loads(0)
+    await until_chat_gives(survivor, 200)
 
 
 async def test_changes_to_workers_reach_all_and_outlast_every_replica(rig, shared):
@@ -172,6 +207,36 @@ async def out(server, how):
         yield
     finally:
         await asyncio.to_thread(outage.__exit__, None, None, None)
+
+
+@pytest.mark.slow
+async def test_a_redis_that_comes_back_empty_is_filled_again(rig, redis_server):
+    worker, added = await rig.worker(), await rig.worker(model="added")
+    state_url = redis_server.empty_database()["redis_url"]
+    settings = {"state_url": state_url, "max_concurrent_requests": 1, "queue_size": 0}
+
+    def stored_workers():
+        with redis_server.client() as redis:
+            return redis.hkeys("herder:state:0:table:workers")
+
+    async with open_rig() as first:
+        one, other = pair = [await first.gateway(worker, **settings) for _ in range(2)]
+        await one.post("/workers", {"url": added.url})
+        await hold_one_request(first, one, worker)
+        await eventually(stored_workers)
+
+        async with out(redis_server, "stopped"):
+            (journal,) = redis_server.folder.glob("appendonly*")
+            journal.rename(journal.with_name(f"lost-{uuid.uuid4()}"))
+            await other.until_loads(0, 0)
+
+        assert await eventually(stored_workers) == [added.url.encode()]
+        await together(pair)
+        await other.until_loads(1, 0)
+        await until_chat_gives(other, 429)
+
+    later = await rig.gateway(worker, wait=False, **settings)
+    await later.until_statuses("ready", "ready")
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 quick: $(VENV)/.developing
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow and not interop'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

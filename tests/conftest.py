@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import uuid
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,39 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Triton reads this when it is first imported, which `transformers` does.
 os.environ["TRITON_INTERPRET"] = "1"
 asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+# Not even imported by `--quick`: they need PyTorch or a peer, or test the tools rather than the gateway.
+NOT_QUICK = ("interop", "sim", "worker", "server/split/test_capability_table.py", "test_soak.py")
+# Starting a gateway is most of such a test's time, so `--quick` takes one in so many of each file's.
+GATEWAY_SAMPLE = 8
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run the subset of `make quick`")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("quick") and any(collection_path == Path(__file__).parent / n for n in NOT_QUICK):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    gateways = Counter()
+
+    def is_quick(item):
+        if item.get_closest_marker("slow"):
+            return False
+        if "rig" not in item.fixturenames:
+            return True
+        gateways[item.path] += 1
+        return gateways[item.path] % GATEWAY_SAMPLE == 1
+
+    kept = dict.fromkeys(filter(is_quick, items))
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
 
 
 @pytest.hookimpl(wrapper=True)

@@ -99,7 +99,7 @@ class Adapter:
         return await self.engine.generate(job_of(*items, **fields), Sink(), Call(id="request"))
 
     def count(self, name, label=None):
-        (counter,) = (each for each in self.metrics.all if each.name == name)
+        (counter,) = (each for each in self.metrics.read() if each.name == name)
         return sum(value for labels, value in counter.values.items() if label in (None, *labels))
 
     def fallbacks(self, reason=None):
@@ -108,7 +108,7 @@ class Adapter:
     @property
     def slots(self):
         """None while there is no arena."""
-        (gauge,) = (each for each in self.metrics.all if each.name == "herder_rdma_slots_leased")
+        (gauge,) = (each for each in self.metrics.read() if each.name == "herder_rdma_slots_leased")
         return next((value for _, value in gauge.read()), None)
 
 

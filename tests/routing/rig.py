@@ -90,4 +90,4 @@ class Rig:
         return self.router.recent(1)[0]
 
     def counted(self, name):
-        return next(metric.values for metric in self.metrics.all if metric.name == name)
+        return next(metric.values for metric in self.metrics.read() if metric.name == name)

@@ -54,7 +54,7 @@ async def test_each_is_exported_with_its_kind_and_labels(rig):
     text = await scraped(await rig.client(gateway.url, gateway.metrics_url))
 
     # A scrape shows labels only once something has been counted.
-    declared = {one.name: (type(one), set(one.labels)) for one in gateway._services.metrics.all}
+    declared = {one.name: (type(one), set(one.labels)) for one in gateway._services.metrics.read()}
     expected = {
         f"smg_{name}": (KINDS.get(name.rpartition("_")[2], Gauge), set(labels.split()))
         for names, labels in LABELS.items()

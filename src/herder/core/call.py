@@ -20,14 +20,11 @@ class Source(Protocol):
     def resume(self) -> None: ...
 
 
-class Flow:
+class Flow(Struct, eq=False):
     """Passes a slow client's backpressure on to the upstream streams that feed it."""
 
-    __slots__ = ("_sources", "paused")
-
-    def __init__(self) -> None:
-        self._sources: list[Source] = []
-        self.paused = False
+    _sources: list[Source] = field(default_factory=list)
+    paused: bool = False
 
     def attach(self, source: Source) -> None:
         self._sources.append(source)
@@ -48,22 +45,22 @@ class Flow:
             source.resume()
 
 
-class Call(Struct, kw_only=True):
+class Call(Struct):
     id: str
     """The request id that the client sees. The client may have chosen it, so it need not be unique."""
     endpoint: str = ""
     """The dialect's name, for metrics."""
-    tenant: str = ""
-    """Whose stored history it sees."""
-    account: str = ""
-    """Whom limits and usage count against, such as `auth:acme` or `ip:10.0.0.7`."""
-    span: Span = UNTRACED
     deadline: float = math.inf
     """On the clock of `time.monotonic`."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """The client's headers, looked up by lower-case name."""
     forwarded: Mapping[str, str] = field(default_factory=dict)
     """The headers that go on to workers."""
+    tenant: str = ""
+    """Whose stored history it sees."""
+    account: str = ""
+    """Whom limits and usage count against, such as `auth:acme` or `ip:10.0.0.7`."""
+    span: Span = UNTRACED
     storage_context: Mapping[str, str] = field(default_factory=dict)
     """Values from the client's headers that are saved with what this call stores."""
     flow: Flow = field(default_factory=Flow)

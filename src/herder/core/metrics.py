@@ -1,8 +1,11 @@
-"""Counters and histograms that cost a dictionary update. They are used from the event loop only."""
+"""Counters and histograms that cost an addition. They are used from the event loop only."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, TypeVar
 
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
 Labels = tuple[str, ...]
 Read = Callable[[], Iterable[tuple[Labels, float]]]
 
@@ -21,36 +24,76 @@ class Metric:
         self.name = name
         self.description = description
         self.labels = labels
-        self._overflow = (OVERFLOW,) * len(labels)
+
+    def _within_limit(self, labels: Labels, known: Collection[Labels]) -> Labels:
+        return labels if labels in known or len(known) < MAX_SERIES else (OVERFLOW,) * len(labels)
+
+
+class Cell:
+    """One series of a counter."""
+
+    __slots__ = ("value",)
+
+    def __init__(self) -> None:
+        self.value: float = 0
+
+
+class Series:
+    """One series of a histogram."""
+
+    __slots__ = ("_buckets", "counts", "total")
+
+    def __init__(self, buckets: Sequence[float]) -> None:
+        self._buckets = buckets
+        self.counts = [0] * (len(buckets) + 1)
+        """In each bucket, and above the last."""
+        self.total = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self._buckets, value)] += 1
+        self.total += value
+
+
+class ByKey(dict[KeyT, ValueT]):
+    """Keeps the series that every request adds to, so that all of them cost one look-up."""
+
+    def __init__(self, make: Callable[[KeyT], ValueT]) -> None:
+        self._make = make
+
+    def __missing__(self, key: KeyT) -> ValueT:
+        if len(self) >= MAX_SERIES:
+            self.clear()
+        made = self[key] = self._make(key)
+        return made
 
 
 class Counter(Metric):
     def __init__(self, name: str, description: str, labels: Labels) -> None:
         super().__init__(name, description, labels)
-        self.values: dict[Labels, float] = {}
+        self.cells: dict[Labels, Cell] = {}
+
+    @property
+    def values(self) -> dict[Labels, float]:
+        return {labels: cell.value for labels, cell in self.cells.items()}
 
     def add(self, labels: Labels = (), amount: float = 1) -> None:
-        try:
-            self.values[labels] += amount
-        except KeyError:
-            key = labels if len(self.values) < MAX_SERIES else self._overflow
-            self.values[key] = self.values.get(key, 0) + amount
+        (self.cells.get(labels) or self.cell(labels)).value += amount
+
+    def cell(self, labels: Labels) -> Cell:
+        return self.cells.setdefault(self._within_limit(labels, self.cells), Cell())
 
 
 class Histogram(Metric):
     def __init__(self, name: str, description: str, labels: Labels, buckets: Sequence[float]) -> None:
         super().__init__(name, description, labels)
         self.buckets = buckets
-        self.series: dict[Labels, list[float]] = {}
-        """The count in each bucket, the count above the last, and the sum."""
+        self.series: dict[Labels, Series] = {}
 
     def observe(self, labels: Labels, value: float) -> None:
-        series = self.series.get(labels)
-        if series is None:
-            key = labels if len(self.series) < MAX_SERIES else self._overflow
-            series = self.series.setdefault(key, [0] * (len(self.buckets) + 2))
-        series[bisect_left(self.buckets, value)] += 1
-        series[-1] += value
+        (self.series.get(labels) or self.series_of(labels)).observe(value)
+
+    def series_of(self, labels: Labels) -> Series:
+        return self.series.setdefault(self._within_limit(labels, self.series), Series(self.buckets))
 
 
 class Gauge(Metric):
@@ -68,22 +111,36 @@ class Metrics:
 
     def __init__(self, duration_buckets: Sequence[float] = ()) -> None:
         self._buckets = sorted(duration_buckets) or DURATION_BUCKETS
-        self.all: list[Metric] = []
+        self._all: list[Metric] = []
+        self._kept: list[ByKey[Any, Any]] = []
+        self.before_reading: list[Callable[[], None]] = []
+        """For what is counted in batches."""
+
+    def read(self) -> list[Metric]:
+        for catch_up in self.before_reading:
+            catch_up()
+        return self._all
+
+    def by_key(self, make: Callable[[KeyT], ValueT]) -> ByKey[KeyT, ValueT]:
+        self._kept.append(kept := ByKey(make))
+        return kept
 
     def forget(self, label: str, value: str) -> None:
         """Drops the counters of something that is gone for good."""
-        for metric in self.all:
+        for kept in self._kept:
+            kept.clear()
+        for metric in self.read():
             if isinstance(metric, Counter) and label in metric.labels:
                 place = metric.labels.index(label)
-                metric.values = {key: count for key, count in metric.values.items() if key[place] != value}
+                metric.cells = {key: cell for key, cell in metric.cells.items() if key[place] != value}
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
-        self.all.append(counter := Counter(name, description, labels))
+        self._all.append(counter := Counter(name, description, labels))
         return counter
 
     def histogram(self, name: str, description: str, *labels: str) -> Histogram:
-        self.all.append(histogram := Histogram(name, description, labels, self._buckets))
+        self._all.append(histogram := Histogram(name, description, labels, self._buckets))
         return histogram
 
     def gauge(self, name: str, description: str, *labels: str, read: Read, summed: bool = True) -> None:
-        self.all.append(Gauge(name, description, labels, read, summed))
+        self._all.append(Gauge(name, description, labels, read, summed))

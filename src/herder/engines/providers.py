@@ -120,8 +120,8 @@ class AnthropicProvider(Provider):
 
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
         headers = {"anthropic-version": client_headers.get("anthropic-version") or ANTHROPIC_VERSION}
-        if betas := [value for name, value in client_headers.items() if name.lower() == "anthropic-beta"]:
-            headers["anthropic-beta"] = ",".join(betas)
+        if betas := client_headers.get("anthropic-beta"):
+            headers["anthropic-beta"] = betas.replace(", ", ",")
         if not key or key.startswith("sk-ant-oat"):  # An OAuth token is a bearer token.
             return with_key(headers, key)
         return headers | {"x-api-key": key}

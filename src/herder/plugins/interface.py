@@ -24,7 +24,7 @@ class Caller:
     endpoint: str
     """The API, such as `chat`, `responses` or `messages`."""
     headers: Mapping[str, str]
-    """Looked up in any letter case. They include the caller's key."""
+    """By lower-case name. They include the caller's key."""
 
 
 @dataclass(frozen=True, kw_only=True)

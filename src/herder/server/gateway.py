@@ -57,9 +57,7 @@ class Gateway:
                 (ports.metrics, [metrics_route(services.meter.read)], None),
             ):
                 if listening:
-                    await stack.enter_async_context(
-                        serving(front.application(routes), listening, settings, tls)
-                    )
+                    await stack.enter_async_context(serving(front.handler(routes), listening, settings, tls))
             services.readiness.listening = True
             stack.push_async_callback(self._background.close)
             self._running = stack.pop_all()

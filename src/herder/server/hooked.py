@@ -1,10 +1,9 @@
 """A visit that passes through plugins' hooks."""
 
-from aiohttp import web
-
 from herder.core.call import Call
 from herder.plugins.hooks import Hooks
 from herder.server.bodies import Bodies
+from herder.server.incoming import Incoming
 from herder.server.reply import Reply
 from herder.server.visit import Route, Visit
 
@@ -25,9 +24,7 @@ class HeldReply(Reply):
 class HookedVisit(Visit):
     __slots__ = ("_held", "_hooks", "_screened")
 
-    def __init__(
-        self, http: web.Request, call: Call, stall_secs: float, bodies: Bodies, hooks: Hooks
-    ) -> None:
+    def __init__(self, http: Incoming, call: Call, stall_secs: float, bodies: Bodies, hooks: Hooks) -> None:
         self._held = HeldReply(http, call, stall_secs)
         super().__init__(http, call, self._held, bodies)
         self._hooks = hooks

@@ -6,16 +6,16 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from aiohttp import web
-
 from herder.core.errors import SetupError
+from herder.server.connection import Connection, Handler
 from herder.settings.gateway import ListenSettings, RequestSettings
 
 BACKLOG = 8192
-MAX_HEADER_BYTES = 65_536
 LAST_WRITES_SECS = 0.1
+CLEAN_UP_SECS = 2.0
 NEVER_SECS = 10 * 365 * 86_400
 SWEEPS_PER_TIMEOUT = 4
 
@@ -59,7 +59,7 @@ def url_of(listening: socket.socket, secure: bool = False) -> str:
 
 @contextlib.asynccontextmanager
 async def serving(
-    app: web.Application,
+    handle: Handler,
     listening: socket.socket,
     settings: RequestSettings,
     tls: ssl.SSLContext | None = None,
@@ -68,31 +68,39 @@ async def serving(
         # The kernel then also drops a client that vanished, or that leaves the end of a reply unread.
         milliseconds = int(min(settings.client_stall_timeout_secs, 2**20) * 1000)
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        handler_cancellation=True,
-        keepalive_timeout=settings.idle_connection_timeout_secs or NEVER_SECS,
-        max_field_size=MAX_HEADER_BYTES,
-        shutdown_timeout=LAST_WRITES_SECS,
-    )
-    await runner.setup()
-    assert runner.server
-    sweeper = asyncio.create_task(_drop_mute(runner.server, settings.header_read_timeout_secs or NEVER_SECS))
+    first_secs = settings.header_read_timeout_secs or NEVER_SECS
+    idle_secs = settings.idle_connection_timeout_secs or NEVER_SECS
+    connections: set[Connection] = set()
+    accept = partial(Connection, handle, connections, first_secs, idle_secs)
+    server = await asyncio.get_running_loop().create_server(accept, sock=listening, backlog=BACKLOG, ssl=tls)
+    sweeper = asyncio.create_task(_close_idle(connections, min(first_secs, idle_secs) / SWEEPS_PER_TIMEOUT))
     try:
-        await web.SockSite(runner, listening, backlog=BACKLOG, ssl_context=tls).start()
         yield
     finally:
         sweeper.cancel()
-        await runner.cleanup()
+        server.close()
+        await _close_all(connections)
 
 
-async def _drop_mute(server: web.Server, seconds: float) -> None:
-    """Closes connections that have yet to send a whole request head. A sweep costs requests nothing."""
-    sweeps: dict[web.RequestHandler, int] = {}
+async def _close_idle(connections: set[Connection], interval: float) -> None:
+    """A sweep costs requests nothing, where a timer for each would."""
     while True:
-        await asyncio.sleep(seconds / SWEEPS_PER_TIMEOUT)
-        sweeps = {one: sweeps.get(one, 0) + 1 for one in server.connections if not one._request_count}
-        for connection, count in sweeps.items():
-            if count > SWEEPS_PER_TIMEOUT:
-                connection.force_close()
+        await asyncio.sleep(interval)
+        for connection in [each for each in connections if each.task is None]:
+            if connection.patience <= 0:
+                connection.transport.close()
+            connection.patience -= interval
+
+
+async def _close_all(connections: set[Connection]) -> None:
+    if tasks := [each.task for each in connections if each.task]:
+        await asyncio.wait(tasks, timeout=LAST_WRITES_SECS)
+    for connection in tuple(connections):
+        connection.transport.close()
+    await asyncio.sleep(0)
+    if connections:
+        await asyncio.sleep(LAST_WRITES_SECS)
+    for connection in tuple(connections):
+        connection.transport.abort()
+    if tasks:
+        await asyncio.wait(tasks, timeout=CLEAN_UP_SECS)

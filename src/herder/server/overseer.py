@@ -5,16 +5,17 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator
 
-from aiohttp import web
-
 from herder.core.metrics import Metrics
+from herder.core.reloader import Reloader
 from herder.peers.bus import Bus
 from herder.peers.hub import HubLink, hub_at
 from herder.peers.peers import new_name
+from herder.plugins.hooks import Hooks
+from herder.server.front import Front
 from herder.server.listener import serving
-from herder.server.prometheus import CONTENT_TYPE, exposition
+from herder.server.prometheus import metrics_route
 from herder.server.readings import Meter, Readings, combined
-from herder.settings.gateway import RequestSettings
+from herder.settings.gateway import GatewaySettings, RequestSettings
 
 
 class Totals:
@@ -42,15 +43,9 @@ async def overseeing(hub: str, metrics_port: socket.socket, settings: RequestSet
     bus = Bus(new_name())
     link, totals = HubLink(bus), Totals(bus)
 
-    async def scrape(_: web.Request) -> web.Response:
-        return web.Response(
-            body=await exposition(await totals.read()), headers={"content-type": CONTENT_TYPE}
-        )
-
-    app = web.Application()
-    app.router.add_get("/metrics", scrape)
+    front = Front(GatewaySettings(), Metrics(), Reloader(), Hooks({}))
     async with hub_at(hub):
         await link.open(hub, listens=False)
         with contextlib.closing(link):
-            async with serving(app, metrics_port, settings):
+            async with serving(front.handler([metrics_route(totals.read)]), metrics_port, settings):
                 yield

@@ -33,7 +33,7 @@ class Meter:
         return combined(await self.question.ask_processes(True))
 
     async def _own(self, _: bool) -> Readings:
-        readings = {metric.name: _reading(metric) for metric in self._metrics.all}
+        readings = {metric.name: _reading(metric) for metric in self._metrics.read()}
         return readings | await asyncio.to_thread(_process_readings)
 
 
@@ -51,7 +51,7 @@ def combined(parts: Iterable[Readings]) -> Readings:
 
 def _reading(metric: Metric) -> Reading:
     if isinstance(metric, Histogram):
-        series = {labels: counts[:] for labels, counts in metric.series.items()}
+        series = {labels: [*one.counts, one.total] for labels, one in metric.series.items()}
         return Reading("histogram", metric.description, metric.labels, series, tuple(metric.buckets))
     if isinstance(metric, Counter):
         series = {labels: [value] for labels, value in metric.values.items()}

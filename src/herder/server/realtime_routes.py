@@ -7,8 +7,9 @@ from herder.core.errors import HerderError, Unsupported
 from herder.core.racing import first_to_end
 from herder.core.request import Request
 from herder.pipeline.realtime import Session, SessionRelay
+from herder.server.drain_watch import DrainWatch
 from herder.server.services import Services
-from herder.server.sockets import ClientSocket, DrainWatch
+from herder.server.sockets import ClientSocket
 from herder.server.visit import Access, Route, Visit
 
 QUERY_PASSED_ON = ("model", "intent")

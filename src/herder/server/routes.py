@@ -1,5 +1,6 @@
 """The routes of the gateway's API."""
 
+from herder.server.drain_watch import DrainWatch
 from herder.server.engine_metrics import engine_metrics_route
 from herder.server.fleet_routes import fleet_routes
 from herder.server.health_routes import health_routes
@@ -17,7 +18,6 @@ from herder.server.responses.conversations import conversation_routes
 from herder.server.responses.routes import response_routes
 from herder.server.responses.socket import socket_route
 from herder.server.services import Services
-from herder.server.sockets import DrainWatch
 from herder.server.tokenizer_routes import tokenizer_routes
 from herder.server.visit import Route
 from herder.server.worker_routes import worker_routes

@@ -1,86 +1,134 @@
-"""The client's end of a WebSocket, and the word that tells open ones of a shutdown."""
+"""The client's end of a WebSocket (RFC 6455). `websockets` does the framing."""
 
 import asyncio
+import base64
+import contextlib
+import hashlib
+from collections import deque
 
-from aiohttp import WSCloseCode, WSMsgType, hdrs, web
+from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode, Frame, Opcode
+from websockets.protocol import Protocol, Side, State
 
 from herder.core.errors import HerderError
-from herder.pipeline.gate import Gate
 from herder.server.visit import Visit
 
 MAX_MESSAGE_BYTES = 64 * 2**20
-DRAIN_POLL_SECS = 0.1
+MAX_UNREAD_BYTES = 256 * 2**10
+FRAME_BYTES = 64
+"""What an unread message counts for, beside its content."""
+CLOSE_SECS = 0.5
+MAX_CLOSE_REASON_BYTES = 123
+ACCEPT_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
 
 class ClientSocket:
-    """Until `accept`, an error still reaches the client as an HTTP reply. `Reply.finish` closes it."""
+    """Until `accept`, an error still reaches the client as an HTTP reply. The visit's end closes it."""
 
     def __init__(self, visit: Visit, max_payload_size: int) -> None:
+        self._visit = visit
         self._reply = visit.reply
+        self._connection = visit.http.connection
         self.max_bytes = min(max_payload_size, MAX_MESSAGE_BYTES)
-        headers = visit.http.headers.copy()
-        # aiohttp would log the subprotocols that it does not know, and one of them may hold a key.
-        offers = ",".join(headers.popall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
-        self.protocols = [name for offer in offers.split(",") if (name := offer.strip())]
-        self._http = visit.http.clone(headers=headers)
-        self._socket = web.WebSocketResponse(
-            autoclose=False, compress=False, max_msg_size=self.max_bytes + 1, decode_text=False
-        )
-        self._socket.headers["x-request-id"] = visit.call.id
-        self._call = visit.call
-        self.send = self._reply.send_message
+        offers = visit.http.headers.get("sec-websocket-protocol", "").split(",")
+        self.protocols = [name for offer in offers if (name := offer.strip())]
+        self.accepted = False
         self.flushed = self._reply.flushed
-        self.close_with = self._reply.close_with
-        if not self._socket.can_prepare(self._http):
+        self._frames = Protocol(Side.SERVER, max_size=self.max_bytes)
+        self._messages: deque[tuple[bytes, bool]] = deque()
+        self._unread_bytes = 0
+        self._fragments, self._binary = bytearray(), False
+        self._news = asyncio.Event()
+        self._farewell: tuple[int, str] = CloseCode.INTERNAL_ERROR, ""
+        if not _is_handshake(visit.http.headers):
             self._reply.add_header("upgrade", "websocket")
+            self._reply.add_header("sec-websocket-version", "13")
             message = f"GET {visit.http.path} takes only a WebSocket handshake"
             raise HerderError(message, status=426, code="upgrade_required")
 
-    @property
-    def accepted(self) -> bool:
-        return self._socket.prepared
-
     async def accept(self, protocol: str | None = None) -> None:
+        reply, key = self._reply, self._visit.http.headers["sec-websocket-key"].encode()
+        proof = hashlib.sha1(key + ACCEPT_SUFFIX, usedforsecurity=False).digest()
+        reply.add_header("upgrade", "websocket")
+        reply.add_header("sec-websocket-accept", base64.b64encode(proof).decode())
         if protocol:
-            self._socket.headers[hdrs.SEC_WEBSOCKET_PROTOCOL] = protocol
-        if self._call.worker_id:
-            self._socket.headers["x-smg-routed-worker-id"] = self._call.worker_id
-        self._reply.upgraded(self._socket)
-        await self._socket.prepare(self._http)
+            reply.add_header("sec-websocket-protocol", protocol)
+        reply.switch_protocols()
+        self.accepted, self._visit.farewell = True, self._close
+        self._connection.hand_over(self._read)
+
+    def send(self, message: bytes, binary: bool = False) -> None:
+        if self.accepted and self._frames.state is State.OPEN:
+            (self._frames.send_binary if binary else self._frames.send_text)(message)
+            self._write()
 
     async def receive(self) -> tuple[bytes, bool] | None:
         """A message and whether it is binary, or None once the client has closed."""
-        message = await self._socket.receive()
-        if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-            return message.data, message.type is WSMsgType.BINARY
-        self.close_with(WSCloseCode.OK)
-        return None
+        while not self._messages:
+            if self._frames.eof_sent:
+                return None
+            self._unread_bytes = 0
+            await self.flushed()
+            self._connection.resume_reading()
+            if not (self._messages or self._frames.eof_sent):
+                self._news.clear()
+                await self._news.wait()
+        return self._messages.popleft()
+
+    def close_with(self, code: int, reason: str = "") -> None:
+        """Says how it is to be closed. Without this, it reports a failure."""
+        self._farewell = code, reason
 
     def close_for_shutdown(self) -> None:
-        self.close_with(WSCloseCode.GOING_AWAY, "The gateway is shutting down")
+        self.close_with(CloseCode.GOING_AWAY, "The gateway is shutting down")
+
+    def _read(self, data: bytes) -> None:
+        self._frames.receive_data(data)
+        for frame in self._frames.events_received():
+            if isinstance(frame, Frame) and frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                self._assemble(frame)
+        self._write()
+        # Pongs are written too, so a client that does not read must not be read.
+        if self._unread_bytes > MAX_UNREAD_BYTES or self._connection.writing_paused:
+            self._connection.pause_reading()
+        self._news.set()
+
+    def _assemble(self, frame: Frame) -> None:
+        if frame.opcode is not Opcode.CONT:
+            self._binary = frame.opcode is Opcode.BINARY
+        self._fragments += frame.data
+        if frame.fin:
+            self._messages.append((bytes(self._fragments), self._binary))
+            self._unread_bytes += len(self._fragments) + FRAME_BYTES
+            self._fragments.clear()
+
+    def _write(self) -> None:
+        if data := b"".join(self._frames.data_to_send()):
+            self._reply.put(data)
+
+    async def _close(self) -> None:
+        await self.flushed()
+        code, reason = self._farewell
+        if self._frames.state is State.OPEN:
+            sendable = code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000
+            reason = reason.encode(errors="replace")[:MAX_CLOSE_REASON_BYTES].decode(errors="ignore")
+            self._frames.send_close(code if sendable else CloseCode.INTERNAL_ERROR, reason)
+            self._write()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_SECS):
+                while await self.receive():
+                    pass
+        # A client that has not answered may still be sending.
+        self._visit.http.complete = self._frames.close_rcvd is not None
 
 
-class DrainWatch:
-    """One timer for all open sockets, which runs only while there are any."""
-
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-        self._began = asyncio.Event()
-        self._waiting = 0
-        self._timer: asyncio.TimerHandle | None = None
-
-    async def wait(self) -> None:
-        self._waiting += 1
-        try:
-            if self._timer is None:
-                self._check()
-            await self._began.wait()
-        finally:
-            self._waiting -= 1
-
-    def _check(self) -> None:
-        self._timer = None
-        if self._gate.draining:
-            self._began.set()
-        elif self._waiting:
-            self._timer = asyncio.get_running_loop().call_later(DRAIN_POLL_SECS, self._check)
+def _is_handshake(headers: dict[str, str]) -> bool:
+    try:
+        key = base64.b64decode(headers.get("sec-websocket-key", ""), validate=True)
+    except ValueError:
+        return False
+    return (
+        headers.get("upgrade", "").lower() == "websocket"
+        and "upgrade" in map(str.strip, headers.get("connection", "").lower().split(","))
+        and headers.get("sec-websocket-version") == "13"
+        and len(key) == 16
+    )

@@ -5,21 +5,21 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
-from aiohttp import web
 
 from herder.api.openai_errors import error_body
 from herder.core.call import Call
 from herder.core.errors import HerderError, InvalidRequest
 from herder.server.bodies import Bodies
+from herder.server.incoming import Incoming
 from herder.server.reply import Reply
 
 
 class Visit:
     """One HTTP request and its reply. A handler answers through `reply`, or raises a `HerderError`."""
 
-    __slots__ = ("_bodies", "_body", "call", "fail_stream", "http", "reply")
+    __slots__ = ("_bodies", "_body", "call", "fail_stream", "farewell", "http", "reply")
 
-    def __init__(self, http: web.Request, call: Call, reply: Reply, bodies: Bodies) -> None:
+    def __init__(self, http: Incoming, call: Call, reply: Reply, bodies: Bodies) -> None:
         self.http = http
         self.call = call
         self.reply = reply
@@ -27,6 +27,8 @@ class Visit:
         self._body = b""
         self.fail_stream: Callable[[HerderError], None] | None = None
         """Tells a stream that has started of an error. A handler that streams sets it first."""
+        self.farewell: Callable[[], Awaitable[None]] | None = None
+        """Closes a WebSocket."""
 
     async def body(self) -> bytes:
         if not self._body:
@@ -46,7 +48,7 @@ class Visit:
     def close(self) -> None:
         self._bodies.release(self._body)
         self._body = b""
-        self.fail_stream = None
+        self.fail_stream = self.farewell = None
         self.reply.close()
 
 

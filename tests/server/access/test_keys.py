@@ -1,8 +1,9 @@
 import asyncio
+import socket
 from unittest.mock import Mock
 
 import pytest
-from aiohttp.test_utils import TestServer, make_mocked_request
+from aiohttp.test_utils import make_mocked_request
 
 from herder import Gateway, GatewaySettings
 from herder.core.call import Call
@@ -12,6 +13,7 @@ from herder.core.reloader import Reloader
 from herder.plugins.hooks import Hooks
 from herder.server.access.guard import Guard
 from herder.server.front import Front
+from herder.server.listener import serving, url_of
 from herder.server.visit import Access, Route
 
 TENANTS = ("red:red-key", " blue : blue:key ", "red:next-red-key")
@@ -28,11 +30,13 @@ async def mirror(rig, **settings):
         await visit.body()
         visit.json([visit.call.tenant, visit.call.storage_context])
 
-    app = Front(GatewaySettings(**settings), Metrics(()), Reloader(), Hooks({})).application(
+    given, listening = GatewaySettings(**settings), socket.create_server(("127.0.0.1", 0))
+    url = url_of(listening)
+    handler = Front(given, Metrics(()), Reloader(), Hooks({})).handler(
         [Route("POST", "/", show, Access.CLIENT)]
     )
-    server = await rig.stack.enter_async_context(TestServer(app, host="127.0.0.1"))
-    return await rig.client(f"http://127.0.0.1:{server.port}")
+    await rig.stack.enter_async_context(serving(handler, listening, given))
+    return await rig.client(url)
 
 
 async def test_each_request_has_its_own_tenant_and_context(rig):

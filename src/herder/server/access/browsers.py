@@ -4,9 +4,8 @@ import ipaddress
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from aiohttp import web
-
 from herder.core.errors import SetupError
+from herder.server.incoming import Incoming
 from herder.server.reply import Reply
 
 ANY = "*"
@@ -19,18 +18,17 @@ class Origins:
     def __init__(self, allowed: Sequence[str]) -> None:
         self._allowed = frozenset(map(_origin, allowed))
 
-    def allow(self, http: web.Request) -> bool:
+    def allow(self, http: Incoming) -> bool:
         return ANY in self._allowed or http.headers.get("origin", "").lower() in self._allowed
 
-    def label(self, http: web.Request, reply: Reply) -> None:
+    def label(self, http: Incoming, reply: Reply) -> None:
         """Lets an allowed page read the reply."""
-        if self._allowed:
-            reply.add_header("vary", "origin")
-            if "origin" in http.headers and self.allow(http):
-                reply.add_header("access-control-allow-origin", http.headers["origin"])
-                reply.add_header("access-control-expose-headers", EXPOSED)
+        reply.add_header("vary", "origin")
+        if "origin" in http.headers and self.allow(http):
+            reply.add_header("access-control-allow-origin", http.headers["origin"])
+            reply.add_header("access-control-expose-headers", EXPOSED)
 
-    def answer_preflight(self, http: web.Request, reply: Reply, methods: str) -> None:
+    def answer_preflight(self, http: Incoming, reply: Reply, methods: str) -> None:
         reply.add_header("access-control-allow-methods", methods)
         reply.add_header(
             "access-control-allow-headers", http.headers.get("access-control-request-headers", "")
@@ -39,19 +37,19 @@ class Origins:
         reply.send(b"", content_type="text/plain")
 
 
-def is_cross_site(http: web.Request) -> bool:
+def is_cross_site(http: Incoming) -> bool:
     if site := http.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = http.headers.get("origin")
     return origin is not None and origin.partition("://")[2].lower() != http.headers.get("host", "").lower()
 
 
-def is_local(http: web.Request) -> bool:
+def is_local(http: Incoming) -> bool:
     """A proxy on this machine connects from loopback for callers that may be anywhere."""
-    return is_loopback(http.remote or "") and not any(name in http.headers for name in PROXY_HEADERS)
+    return is_loopback(http.remote) and not any(name in http.headers for name in PROXY_HEADERS)
 
 
-def names_this_machine(http: web.Request) -> bool:
+def names_this_machine(http: Incoming) -> bool:
     """Any other name may be a site's own, pointed here to pass as same-origin."""
     try:
         host = urlsplit("//" + http.headers.get("host", "localhost")).hostname or ""

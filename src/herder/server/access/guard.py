@@ -2,19 +2,19 @@
 
 import logging
 
-from aiohttp import web
-
 from herder.core.call import Call
 from herder.core.errors import HerderError, InvalidRequest
 from herder.core.reloader import Reloader
 from herder.server.access.browsers import Origins, is_cross_site, is_local, names_this_machine
 from herder.server.access.keys import OPERATOR, Admin, Keys, digest
+from herder.server.incoming import Incoming
 from herder.settings.gateway import GatewaySettings
 
 audit_log = logging.getLogger("herder.audit")
 
 SOCKET_KEY = "openai-insecure-api-key."
 """A page cannot set a WebSocket's headers, so it offers its key as a subprotocol."""
+KEY_HEADERS = frozenset({"authorization", "x-api-key", "sec-websocket-protocol"})
 READS = ("GET", "HEAD")
 MAX_TENANT_CHARS = 256
 
@@ -30,13 +30,15 @@ class Guard:
             from herder.server.access.oidc import Issuer
 
             self._issuer = Issuer(settings)
-        self._tenant_header = settings.tenant_header_name.strip() if settings.trust_tenant_header else None
+        self._tenant_header = (
+            settings.tenant_header_name.strip().lower() if settings.trust_tenant_header else None
+        )
         # These follow the flags, not the files: emptying a file must not open the gateway.
         self._checks_clients = bool(self._keys.tenants or settings.tenant_api_key_file)
         self._has_admins = bool(self._keys.admins or settings.control_plane_api_keys_file or self._issuer)
         self.origins = Origins(settings.cors_allowed_origins)
 
-    def admit_client(self, http: web.Request, call: Call) -> None:
+    def admit_client(self, http: Incoming, call: Call) -> None:
         """Sets the call's tenant and account, or raises. A key that nobody checked goes to workers."""
         headers = http.headers
         if self._checks_clients:
@@ -50,11 +52,9 @@ class Guard:
                 raise _forbidden(
                     "A page of another site may call the gateway if --cors-allowed-origins has it"
                 )
-            call.account = f"ip:{http.remote}"
-            given = keys_of(http)
-            passed = headers.get("authorization") or (given and f"Bearer {given[0]}")
-            if passed and not (self._has_admins and any(map(self._is_an_admin_s, given))):
-                call.forwarded = {**call.forwarded, "authorization": passed}
+            call.account = f"ip:{http.connection.remote}"
+            if not KEY_HEADERS.isdisjoint(headers):
+                self._pass_on(keys_of(http), call)
         if (
             self._tenant_header
             and not call.tenant
@@ -66,21 +66,26 @@ class Guard:
                 )
             call.tenant = call.account = f"header:{named}"
 
-    async def admit_admin(self, http: web.Request, call: Call) -> None:
+    async def admit_admin(self, http: Incoming, call: Call) -> None:
         """Sets the call's account, as far as it is known, or raises."""
         admin = await self._admin(http)
         call.account = admin.name
         if admin.role != "admin" and not (admin.role == "viewer" and http.method in READS):
             raise _forbidden(f"The role {admin.role} may not {http.method} an admin route")
 
-    def audit(self, http: web.Request, call: Call, status: int) -> None:
+    def audit(self, http: Incoming, call: Call, status: int) -> None:
         if self._settings.control_plane_audit_enabled and (http.method not in READS or status in (401, 403)):
             outcome = "denied" if status in (401, 403) else "success" if status < 400 else "failed"
             fields = {"principal": call.account, "method": http.method, "path": http.path[:200]}
             more = {"status": status, "outcome": outcome, "remote": http.remote, "request_id": call.id}
             audit_log.info("admin request", extra=fields | more)
 
-    async def _admin(self, http: web.Request) -> Admin:
+    def _pass_on(self, given: list[str], call: Call) -> None:
+        passed = call.headers.get("authorization") or (given and f"Bearer {given[0]}")
+        if passed and not (self._has_admins and any(map(self._is_an_admin_s, given))):
+            call.forwarded = {**call.forwarded, "authorization": passed}
+
+    async def _admin(self, http: Incoming) -> Admin:
         given = keys_of(http)
         for key in given:
             if admin := self._keys.admins.get(digest(key)):
@@ -114,10 +119,8 @@ class Guard:
         self._keys = keys
 
 
-def keys_of(http: web.Request) -> list[str]:
+def keys_of(http: Incoming) -> list[str]:
     headers = http.headers
-    if not ("authorization" in headers or "x-api-key" in headers or "sec-websocket-protocol" in headers):
-        return []
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     keys = [bearer * (scheme.lower() == "bearer"), headers.get("x-api-key", "")]
     if offered := headers.get("sec-websocket-protocol"):

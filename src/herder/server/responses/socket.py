@@ -7,8 +7,8 @@ import time
 from functools import partial
 from itertools import count
 
-from aiohttp import WSCloseCode
 from msgspec.structs import replace
+from websockets.frames import CloseCode
 
 from herder.api.fields import Fields
 from herder.api.responses.body import Order
@@ -17,12 +17,13 @@ from herder.core.call import Call
 from herder.core.errors import HerderError, internal_error
 from herder.core.events import Usage
 from herder.core.racing import first_to_end
+from herder.server.drain_watch import DrainWatch
 from herder.server.inference_routes import PARSING_ADVANTAGE
 from herder.server.responses.generation import Generation
 from herder.server.responses.prompt import add_history
 from herder.server.responses.recall import Recall, Turn
 from herder.server.services import Services
-from herder.server.sockets import ClientSocket, DrainWatch
+from herder.server.sockets import ClientSocket
 from herder.server.visit import Access, Route, Visit
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class _Connection:
             self._idle.clear()
             await self._idle.wait()
         if self._expired:
-            self._socket.close_with(WSCloseCode.GOING_AWAY, "The connection has reached its age limit")
+            self._socket.close_with(CloseCode.GOING_AWAY, "The connection has reached its age limit")
         else:
             self._socket.close_for_shutdown()
 

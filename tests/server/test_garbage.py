@@ -61,6 +61,18 @@ async def test_a_request_that_was_tried_again_is_freed(rig, marked, name, topolo
     await eventually(lambda: not is_kept(marked))
 
 
+@pytest.mark.parametrize("name", ["vllm-http", "vllm-grpc"])
+async def test_a_request_that_failed_is_freed(rig, marked, name):
+    fleet = await open_fleet(rig, name, "single", disable_health_check=True)
+    fleet["regular"].fail(400)
+
+    assert (await fleet.client.chat(marked)).status == 400
+    await fleet["regular"].stop()
+    assert (await fleet.client.chat(marked)).status == 503
+
+    await eventually(lambda: not is_kept(marked))
+
+
 @FLEETS
 async def test_a_request_whose_client_left_is_freed(rig, marked, name, topology):
     fleet = await open_fleet(rig, name, topology)

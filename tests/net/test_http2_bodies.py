@@ -33,7 +33,8 @@ class Wire:
             data = data[9 + (word >> 8) :]
 
     def write(self, data):
-        pass
+        if data != http2.PREFACE:
+            self.writelines([data])
 
     def is_closing(self):
         return False

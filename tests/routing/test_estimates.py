@@ -94,6 +94,7 @@ def test_memory_stops_growing(events):
             talk = [message("system", "s"), message("user", str(seed))]
             rig.serve([seed] * 20, messages=talk, headers={"x-smg-routing-key": str(seed)})
             rig.now += 1000
+        rig.metrics.read()  # Empties the history's batch.
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

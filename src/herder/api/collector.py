@@ -26,7 +26,11 @@ class Answer(Struct):
 
     def text(self, kind: PartKind | None = None) -> str:
         """Of the parts of one kind, or of all."""
-        return "".join("".join(part.pieces) for part in self.parts if kind in (None, part.start.kind))
+        pieces = []
+        for part in self.parts:
+            if kind is None or part.start.kind is kind:
+                pieces += part.pieces
+        return "".join(pieces)
 
 
 class Collector:

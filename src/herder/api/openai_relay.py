@@ -45,13 +45,14 @@ def _count(fields: object, key: str) -> int:
 def usage_of(fields: object) -> Usage:
     if not isinstance(fields, dict):
         return Usage()
-    return Usage(
-        _count(fields, "prompt_tokens"),
-        _count(fields, "completion_tokens"),
-        _count(fields.get("prompt_tokens_details"), "cached_tokens"),
-        _count(fields.get("completion_tokens_details"), "reasoning_tokens")
-        or _count(fields, "reasoning_tokens"),
-    )
+    usage = Usage(token_count(fields.get("prompt_tokens")), token_count(fields.get("completion_tokens")))
+    if details := fields.get("prompt_tokens_details"):
+        usage.cached_tokens = _count(details, "cached_tokens")
+    if details := fields.get("completion_tokens_details"):
+        usage.reasoning_tokens = _count(details, "reasoning_tokens")
+    if "reasoning_tokens" in fields and not usage.reasoning_tokens:
+        usage.reasoning_tokens = token_count(fields["reasoning_tokens"])
+    return usage
 
 
 def audio_usage_of(fields: object) -> Usage:

@@ -2,16 +2,34 @@
 
 import json
 import re
-from typing import Any, get_args
+from collections.abc import Callable
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, TypeVar, get_args
 
 from herder.core.request import Constraint, ConstraintKind, Sampling
 
 CONSTRAINTS: frozenset[ConstraintKind] = frozenset(get_args(ConstraintKind))
+T = TypeVar("T")
+
 INT32_MAX = 2**31 - 1
 SMALLEST_FLOAT = 1e-9
 """Anything smaller could round to the wire's 0, which means "unset"."""
+_FLEETING = ("max_tokens", "min_tokens", "seed", "logit_bias")
+_LASTING = tuple(name for name in Sampling.__struct_fields__ if name not in _FLEETING)
 REGEX_SYNTAX = re.compile(r"[\\^$.|?*+()\[\]{}]")
 """Grammar backends take fewer escapes than `re.escape` writes."""
+
+
+def once_for_each_kind(work: Callable[[Sampling], T]) -> Callable[[Sampling], T]:
+    """An application's requests sample alike. `work` sees only the fields that seldom differ among them."""
+
+    @lru_cache(maxsize=256)
+    def known(values: tuple[Any, ...]) -> T:
+        return work(Sampling(**dict(zip(_LASTING, values, strict=True))))
+
+    values_of = attrgetter(*_LASTING)
+    return lambda sampling: known(values_of(sampling))
 
 
 def distribution(sampling: Sampling, top_k_off: int = 0) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class LeaseObserver(Protocol):
 class Lease:
     """Holds one unit of the worker's load until its scope is left, whatever happened."""
 
-    __slots__ = ("_observer", "_released", "on_release", "span", "usage", "worker")
+    __slots__ = ("_observer", "_outputs", "_released", "on_release", "span", "usage", "worker")
 
     def __init__(self, worker: Worker, observer: LeaseObserver | None = None) -> None:
         self.worker = worker
@@ -29,7 +29,13 @@ class Lease:
         self.span = UNTRACED
         self._observer = observer
         self._released = False
+        self._outputs = worker.outputs
         worker.load += 1
+
+    @property
+    def worker_is_silent(self) -> bool:
+        """Whether it has sent no piece of any answer since the lease began."""
+        return self.worker.outputs == self._outputs
 
     def prefilled(self, cached_tokens: int | None) -> None:
         self.span.event("first output")

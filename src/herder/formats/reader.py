@@ -41,6 +41,8 @@ class TextReader:
         self._final_tokens = self._stop_tokens if sampling.ignore_eos else self._stop_tokens | eos_token_ids
         # Only the engine's next message shows whether such a token really was the last.
         self._maybe_final: int | None = None
+        self._plain = not (decoding.stop or decoding.token_ids)
+        """Nothing is looked for or held back, as in most answers."""
 
         skipped = vocabulary.special_ids if decoding.skip_special_tokens else frozenset()
         # The caller never sees these, so its stop strings cannot mean them.
@@ -61,6 +63,12 @@ class TextReader:
         )
 
     def feed(self, ids: Sequence[int], logprobs: Sequence[Logprob] | None) -> bool:
+        if self._plain and len(ids) == 1 and (token := ids[0]) not in self._final_tokens and not logprobs:
+            self.completion_tokens += 1
+            if self._parts.write([self._detokenizer.step(token)]):
+                return True
+            self._end("stop", None)
+            return False
         stops = self._stops
         before = self.completion_tokens
         pieces = []
@@ -69,7 +77,7 @@ class TextReader:
             self.completion_tokens += 1
             piece = "" if self._maybe_final is None else self._release_final()
             if token in self._final_tokens:
-                self._maybe_final = token
+                self._maybe_final, self._plain = token, False
             else:
                 piece += self._detokenizer.step(token)
             if stops is None:

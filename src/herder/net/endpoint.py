@@ -67,6 +67,10 @@ def as_transport(transport: asyncio.BaseTransport) -> asyncio.Transport:
     return cast(asyncio.Transport, transport)
 
 
+def one_line(text: str) -> str:
+    """So that it cannot start another header."""
+    return text.replace("\r", "").replace("\n", "").replace("\0", "")
+
+
 def header_value(text: str) -> bytes:
-    """The text on one line, so that it cannot start another header."""
-    return text.encode("utf-8", "surrogateescape").translate(None, b"\r\n\0")
+    return one_line(text).encode("utf-8", "surrogateescape")

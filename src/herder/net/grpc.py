@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_CONNECTIONS = 256
 """A further connection is opened only when the server's stream limit fills the others."""
 BULK_WINDOW = 4 * 2**20
+GRPC_FIELDS = (b"te", b"trailers", False), (b"content-type", b"application/grpc", False)
 PRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord("?") for byte in range(256))
 
 
@@ -134,7 +135,10 @@ class GrpcChannel:
     @property
     def session(self) -> object | None:
         """Stays the same for as long as the server cannot have been restarted."""
-        return next((each for each in self._connections if each.accepting), None)
+        for connection in self._connections:
+            if connection.accepting:
+                return connection
+        return None
 
     async def stream(
         self,
@@ -198,16 +202,12 @@ class GrpcChannel:
         metadata: Mapping[str, str],
         window: int,
     ) -> _Call:
-        fields = [
-            *self._origin,
-            (b":path", method.encode(), False),
-            (b"te", b"trailers", False),
-            (b"content-type", b"application/grpc", False),
-            *[
-                (key.encode(), header_value(text).translate(PRINTABLE), True)
-                for key, text in metadata.items()
-            ],
-        ]
+        fields = [*self._origin, (b":path", method.encode(), False), *GRPC_FIELDS]
+        for key, text in metadata.items():
+            plain = text.isascii() and text.isprintable()
+            fields.append(
+                (key.encode(), text.encode() if plain else header_value(text).translate(PRINTABLE), True)
+            )
         call = _Call(on_message)
         if isinstance(request, bytes):
             request = MESSAGE_HEAD.pack(0, len(request)) + request

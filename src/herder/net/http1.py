@@ -7,7 +7,7 @@ from typing import Protocol
 import httptools
 
 from herder.core.call import Flow
-from herder.net.endpoint import Endpoint, NetworkError, as_transport, header_value
+from herder.net.endpoint import Endpoint, NetworkError, as_transport, one_line
 
 MAX_IDLE_CONNECTIONS = 1024
 MAX_HEAD_BYTES = 2**20
@@ -44,12 +44,14 @@ class _ClosedUnanswered(NetworkError):
 class _Connection(asyncio.Protocol):
     def __init__(self, client: "HttpClient") -> None:
         self._client = client
+        self.loop = asyncio.get_running_loop()
         self._sink: ReplySink | None = None
+        self.paused = False
         self.idle_since = 0.0
         self.reusable = False
 
     def send(self, head: bytes, body: bytes, sink: ReplySink) -> asyncio.Future[None]:
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        done: asyncio.Future[None] = self.loop.create_future()
         self._done = done
         self._sink = sink
         self._head_bytes = 0
@@ -62,10 +64,12 @@ class _Connection(asyncio.Protocol):
         return done
 
     def pause(self) -> None:
+        self.paused = True
         if not self.transport.is_closing():
             self.transport.pause_reading()
 
     def resume(self) -> None:
+        self.paused = False
         if not self.transport.is_closing():
             self.transport.resume_reading()
 
@@ -153,7 +157,7 @@ class HttpClient:
 
     def __init__(self, endpoint: Endpoint, idle_timeout: float = 3.0) -> None:
         self.endpoint = endpoint
-        self._host_line = b"host: %b\r\n" % endpoint.authority
+        self._host_line = f"host: {endpoint.authority.decode()}"
         self._idle_timeout = idle_timeout
         self._idle: list[_Connection] = []
         self._sweep: asyncio.TimerHandle | None = None
@@ -170,10 +174,11 @@ class HttpClient:
         resend: bool = True,
     ) -> None:
         """Returns when the reply is whole. Leaving early in any way closes the connection."""
-        lines = [b"%b %b HTTP/1.1\r\n" % (method.encode(), target.encode()), self._host_line]
-        lines += [b"%b: %b\r\n" % (name.encode(), header_value(value)) for name, value in headers.items()]
-        lines.append(b"\r\n" if method == "GET" else b"content-length: %d\r\n\r\n" % len(body))
-        head = b"".join(lines)
+        if not "".join(headers.values()).isprintable():
+            headers = {name: one_line(value) for name, value in headers.items()}
+        end = "\r\n" if method == "GET" else f"content-length: {len(body)}\r\n\r\n"
+        lines = [f"{method} {target} HTTP/1.1", self._host_line, *map(": ".join, headers.items()), end]
+        head = "\r\n".join(lines).encode("utf-8", "surrogateescape")
         if connection := self._take_idle():
             try:
                 return await self._exchange(connection, head, body, sink, flow)
@@ -213,8 +218,9 @@ class HttpClient:
         return None
 
     def _keep(self, connection: _Connection) -> None:
-        loop = asyncio.get_running_loop()
-        connection.resume()
+        loop = connection.loop
+        if connection.paused:
+            connection.resume()
         connection.idle_since = loop.time()
         self._idle.append(connection)
         if self._sweep is None and self._idle_timeout:

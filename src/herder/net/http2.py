@@ -9,7 +9,8 @@ import enum
 import struct
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol, cast
+from operator import itemgetter
+from typing import Protocol
 
 from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
 
@@ -33,9 +34,12 @@ LARGEST = 2**31 - 1
 DEFAULT_WINDOW = 65_535
 CONNECTION_WINDOW = 2**30
 FRAME_SIZE = 16_384
+LONGEST_WORD = FRAME_SIZE << 8 | 0xFF
 MAX_HEADER_BYTES = 2**20
 BURST = 256 * 2**10
 """What one body may write before the loop, and other streams, get a turn."""
+
+_name_and_value = itemgetter(0, 1)
 
 Body = bytes | deque[bytes | memoryview]
 """Pieces are not copied, and leave the deque as they are sent."""
@@ -84,16 +88,16 @@ class Stream:
         "window",
     )
 
+    unsent: deque[bytes | memoryview]
+    send_window: int
+
     def __init__(self, connection: "Http2Connection", id: int, receiver: Receiver, window: int) -> None:
         self._connection = connection
         self.id = id
         self.receiver = receiver
         self.window = window
-        self.unacknowledged = 0
+        self.unacknowledged = self.unsent_bytes = 0
         self.paused = False
-        self.send_window = 0
-        self.unsent: deque[bytes | memoryview] = deque()
-        self.unsent_bytes = 0
 
     def pause(self) -> None:
         """The server can still send what is left of the window."""
@@ -134,24 +138,29 @@ class Http2Connection(asyncio.Protocol):
         return self.accepting and len(self._streams) < self._max_streams and not self._transport.is_closing()
 
     def open(
-        self, fields: Sequence[tuple[bytes, bytes, bool]], body: Body, receiver: Receiver, window: int
+        self, fields: list[tuple[bytes, bytes, bool]], body: Body, receiver: Receiver, window: int
     ) -> Stream:
-        """Sends a whole request. A field's flag keeps it out of the compression table."""
-        stream = self._streams[self._next_id] = Stream(self, self._next_id, receiver, window)
-        self._next_id += 2
-        self.accepting = self._next_id < LARGEST
-        block = self._encoder.encode(list(fields), huffman=False)
-        opening = []
-        for start in range(0, len(block), FRAME_SIZE):
-            kind = CONTINUATION if start else HEADERS
-            flags = END_HEADERS if start + FRAME_SIZE >= len(block) else 0
-            opening.append(frame(kind, flags, stream.id, block[start : start + FRAME_SIZE]))
+        """Sends a whole request, if it `has_room`. A field's flag keeps it out of the compression table."""
+        id = self._next_id
+        stream = self._streams[id] = Stream(self, id, receiver, window)
+        self._next_id = id + 2
+        self.accepting = id + 2 < LARGEST
+        block = self._encoder.encode(fields, huffman=False)
+        if len(block) <= FRAME_SIZE:
+            opening = FRAME_HEAD.pack(len(block) << 8 | HEADERS, END_HEADERS, id) + block
+        else:
+            opening = _continued(id, block)
         if window > DEFAULT_WINDOW:
-            opening.append(frame(WINDOW_UPDATE, 0, stream.id, WORD.pack(window - DEFAULT_WINDOW)))
-        stream.send_window = self._initial_send_window
-        stream.unsent = deque([body]) if isinstance(body, bytes) else body
-        stream.unsent_bytes = sum(map(len, stream.unsent))
-        self._send_body(stream, opening)
+            opening += frame(WINDOW_UPDATE, 0, id, WORD.pack(window - DEFAULT_WINDOW))
+        unsent: deque[bytes | memoryview] = deque([body]) if isinstance(body, bytes) else body
+        size = sum(map(len, unsent))
+        if size <= FRAME_SIZE and size <= self._send_window and size <= self._initial_send_window:
+            self._send_window -= size
+            self._transport.write(b"".join([opening, FRAME_HEAD.pack(size << 8, END_STREAM, id), *unsent]))
+            unsent.clear()
+        else:
+            stream.send_window, stream.unsent, stream.unsent_bytes = self._initial_send_window, unsent, size
+            self._send_body(stream, [opening])
         return stream
 
     def replenish(self, stream: Stream) -> None:
@@ -198,44 +207,44 @@ class Http2Connection(asyncio.Protocol):
 
     def _read_frames(self, data: bytes) -> None:
         offset, size = 0, len(data)
-        while offset + 9 <= size:
+        while (start := offset + 9) <= size:
             word, flags, stream_id = FRAME_HEAD.unpack_from(data, offset)
-            length = word >> 8
-            if length > FRAME_SIZE:
+            end = start + (word >> 8)
+            if word > LONGEST_WORD:
                 raise _ProtocolError("a frame is too long")
-            end = offset + 9 + length
             if end > size:
                 break
-            payload = data[offset + 9 : end]
             offset = end
-            kind = word & 0xFF
-            if self._header_start is not None and kind != CONTINUATION:
-                raise _ProtocolError("a header block is interrupted")
-            if kind == DATA:
-                self._on_data(flags, stream_id & LARGEST, payload)
-            else:
-                self._on_control(kind, flags, stream_id & LARGEST, payload)
+            if word & 0xFF or self._header_start:
+                self._on_control(word & 0xFF, flags, stream_id & LARGEST, data[start:end])
+                continue
+            self._unacknowledged += (length := end - start)
+            if stream := self._streams.get(stream_id & LARGEST):
+                stream.unacknowledged += length
+                if flags or stream.unacknowledged > stream.window // 2:
+                    self._on_rare_data(stream, flags, data[start:end])
+                else:
+                    stream.receiver.data(data[start:end])
         self._partial = data[offset:]
         if self._unacknowledged > CONNECTION_WINDOW // 2:
             self._send(WINDOW_UPDATE, 0, 0, WORD.pack(self._unacknowledged))
             self._unacknowledged = 0
 
-    def _on_data(self, flags: int, stream_id: int, payload: bytes) -> None:
-        self._unacknowledged += len(payload)
-        stream = self._streams.get(stream_id)
-        if stream is None:
-            return
-        stream.unacknowledged += len(payload)
+    def _on_rare_data(self, stream: Stream, flags: int, payload: bytes) -> None:
         if stream.unacknowledged > stream.window // 2:
             if stream.unacknowledged > stream.window:
                 raise _ProtocolError("a stream overran its window")
             self.replenish(stream)
         stream.receiver.data(_unpadded(payload) if flags & PADDED else payload)
         if flags & END_STREAM:
-            self._end(stream_id)
+            self._end(stream.id)
 
     def _on_control(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
-        if kind in (HEADERS, CONTINUATION):
+        if self._header_start and kind != CONTINUATION:
+            raise _ProtocolError("a header block is interrupted")
+        if kind == HEADERS and flags & (END_HEADERS | PADDED | PRIORITY) == END_HEADERS:
+            self._on_header_block(stream_id, flags, payload)
+        elif kind in (HEADERS, CONTINUATION):
             self._on_headers(kind, flags, stream_id, payload)
         elif kind == WINDOW_UPDATE:
             self._on_window_update(stream_id, WORD.unpack(payload)[0] & LARGEST)
@@ -259,26 +268,25 @@ class Http2Connection(asyncio.Protocol):
         self._header_block += payload
         if len(self._header_block) > MAX_HEADER_BYTES:
             raise _ProtocolError("a header block is too long")
-        if not flags & END_HEADERS:
-            return
-        # The block of a cancelled stream is decoded too, since it changes the compression table.
-        fields = self._decode_block()
-        (_, first_flags), self._header_start = self._header_start, None
-        self._header_block.clear()
-        if stream := self._streams.get(stream_id):
-            stream.receiver.headers(fields)
-            if first_flags & END_STREAM:
-                self._end(stream_id)
+        if flags & END_HEADERS:
+            (_, first_flags), block = self._header_start, bytes(self._header_block)
+            self._header_start = None
+            self._header_block.clear()
+            self._on_header_block(stream_id, first_flags, block)
 
-    def _decode_block(self) -> dict[bytes, bytes]:
+    def _on_header_block(self, stream_id: int, flags: int, block: bytes) -> None:
+        """That of a cancelled stream is decoded too, since it changes the compression table."""
         try:
-            decoded = self._decoder.decode(bytes(self._header_block), raw=True)
+            fields = self._decoder.decode(block, raw=True)
         except BaseException as error:
             # jh2 panics at a block that stops inside a field. That is no `Exception`, and has no module.
             if type(error).__name__ == "PanicException":
                 raise _ProtocolError("a header block is malformed") from None
             raise
-        return cast(dict[bytes, bytes], {field[0]: field[1] for field in decoded})
+        if stream := self._streams.get(stream_id):
+            stream.receiver.headers(dict(map(_name_and_value, fields)))
+            if flags & END_STREAM:
+                self._end(stream_id)
 
     def _on_settings(self, payload: bytes) -> None:
         for setting, value in SETTING.iter_unpack(payload):
@@ -289,7 +297,7 @@ class Http2Connection(asyncio.Protocol):
             elif setting == Setting.MAX_FRAME_SIZE:
                 self._max_frame = max(value, FRAME_SIZE)
             elif setting == Setting.INITIAL_WINDOW_SIZE:
-                for stream in self._streams.values():
+                for stream in self._blocked.values():
                     stream.send_window += value - self._initial_send_window
                 self._initial_send_window = value
         self._send(SETTINGS, ACK, 0)
@@ -369,6 +377,16 @@ class Http2Connection(asyncio.Protocol):
     def _send(self, kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> None:
         if not self._transport.is_closing():
             self._transport.write(frame(kind, flags, stream_id, payload))
+
+
+def _continued(stream_id: int, block: bytes) -> bytes:
+    frames = []
+    for start in range(0, len(block), FRAME_SIZE):
+        flags = END_HEADERS if start + FRAME_SIZE >= len(block) else 0
+        frames.append(
+            frame(CONTINUATION if start else HEADERS, flags, stream_id, block[start : start + FRAME_SIZE])
+        )
+    return b"".join(frames)
 
 
 def _move(source: deque[bytes | memoryview], target: list[bytes | memoryview], size: int) -> None:

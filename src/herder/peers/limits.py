@@ -29,6 +29,19 @@ class Limits:
         """Takes all of them now, or none."""
         return await self._take(needs, False)
 
+    def take_own(self, slot: Slot) -> bool:
+        """The quick way to a slot that is not shared."""
+        held = self._account.held
+        if (count := held.get(slot.name, 0)) < slot.limit:
+            held[slot.name] = count + 1
+            return True
+        return False
+
+    def release_own(self, slot: Slot) -> None:
+        self._account.held[slot.name] -= 1
+        if self._waiting:
+            self._freed.set()
+
     async def acquire(self, choices: Callable[[], Mapping[T, Sequence[Need]]]) -> T | None:
         """Waits in line until one of the choices can be taken, or none is left. One caller at a time."""
         self._waiting = True

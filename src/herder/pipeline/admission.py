@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from herder.core.call import Call
 from herder.core.errors import HerderError, Unavailable
-from herder.core.metrics import Metrics
+from herder.core.metrics import Cell, Metrics
 from herder.peers.ledger import Need, Slot, Tokens
 from herder.peers.limits import Limits
 from herder.pipeline.tenants.priorities import CLASSES, Priorities
@@ -37,6 +37,13 @@ class Lane:
     waiting: Waiting = field(default_factory=Waiting)
     serving: int = 0
     last_turn: float = 0.0
+    own_slot: Slot | None = None
+    """Set if it is all that a request needs, and no peer has a say in it."""
+
+    def __post_init__(self) -> None:
+        match self.needs:
+            case [Slot(shared=False) as slot]:
+                self.own_slot = slot
 
 
 class Admission:
@@ -53,6 +60,7 @@ class Admission:
         counter, gauge = metrics.counter, metrics.gauge
         self._decisions = counter("smg_http_rate_limit_total", "Admission decisions.", "result")
         self._outcomes = counter("smg_scheduler_admit_total", "Admissions by class.", "class", "outcome")
+        self._admitted = metrics.by_key(self._cells_for_admitting)
         self._promotions = counter(
             "smg_scheduler_starvation_promotion_total", "Requests let ahead for their long wait.", "class"
         )
@@ -88,20 +96,25 @@ class Admission:
         if self._all_but_one:
             self._note(call.account)
             behind = behind or self._must_leave_room(call.account)
-        if behind or await self._limits.take(*lane.needs):
+        limits, slot = self._limits, lane.own_slot
+        if not behind and (limits.take_own(slot) if slot else not await limits.take(*lane.needs)):
+            self._seat(lane, call.account)
+        else:
             with call.span.child("queue", priority=lane.name):
                 await self._wait(lane, call.account)
-        else:
-            self._seat(lane, call.account)
-        self._decisions.add(("allowed",))
-        self._outcomes.add((lane.name, "admitted"))
+        allowed, admitted = self._admitted[lane.name]
+        allowed.value += 1
+        admitted.value += 1
         return lane
 
     def leave(self, lane: Lane, account: str) -> None:
         lane.serving -= 1
         if count := self._serving.pop(account) - 1:
             self._serving[account] = count
-        self._limits.release(*lane.needs)
+        if lane.own_slot:
+            self._limits.release_own(lane.own_slot)
+        else:
+            self._limits.release(*lane.needs)
         if self._all_but_one and any(lane.waiting for lane in self._lanes):
             self._wake()
 
@@ -109,6 +122,9 @@ class Admission:
         if dispatcher := self._dispatcher:
             dispatcher.cancel()
             await asyncio.wait([dispatcher])
+
+    def _cells_for_admitting(self, name: str) -> tuple[Cell, Cell]:
+        return self._decisions.cell(("allowed",)), self._outcomes.cell((name, "admitted"))
 
     def _note(self, account: str) -> None:
         self._latest.pop(account, None)

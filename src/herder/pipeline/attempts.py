@@ -8,6 +8,7 @@ from herder.core.errors import Fault, Unavailable, WorkerError
 from herder.core.handoff import Role
 from herder.core.metrics import Metrics
 from herder.core.spans import UNTRACED
+from herder.fleet.lease import Lease
 from herder.fleet.member import Member
 from herder.fleet.worker import Worker
 from herder.pipeline.metrics import AttemptMetrics
@@ -46,7 +47,8 @@ class Attempts:
         self._budget = BUDGET_LIMIT
 
     async def run(self, run: Run, work: Work) -> None:
-        self._budget = min(BUDGET_LIMIT, self._budget + self._settings.retry_budget_ratio)
+        if self._budget < BUDGET_LIMIT:
+            self._budget = min(BUDGET_LIMIT, self._budget + self._settings.retry_budget_ratio)
         failed: set[Worker] = set()
         error: WorkerError | None = None
         role: Role = "regular" if run.pool.topology == "regular" else "decode"
@@ -87,19 +89,12 @@ class Attempts:
 
     async def _attempt(self, run: Run, work: Work, plan: Plan) -> tuple[WorkerError, Worker] | None:
         """Returns a failure with the worker whose it was."""
-        members = {lease: run.pool.members[lease.worker] for lease in plan.leases}
-        outputs = {lease: lease.worker.outputs for lease in members}
-        for lease, member in members.items():
-            self._metrics.started(run, member)
+        members = run.pool.members  # Replaced, not changed, when the fleet changes.
+        for lease in plan.leases:
+            self._metrics.started(run, members[lease.worker])
             if run.call.span is not UNTRACED:
-                name = "generate" if (role := lease.worker.role) == "regular" else role
-                about = {
-                    "worker_id": lease.worker.id,
-                    "model": run.pool.model,
-                    "transport": member.connection_mode,
-                }
-                lease.span = run.call.span.child(name, **about)
-        answering = members[plan.decode]
+                _trace(run, lease, members[lease.worker])
+        answering = members[plan.decode.worker]
         run.call.worker_id = answering.worker.id
         run.connection_mode = answering.connection_mode
         legs = Legs(run, plan, self._handoffs) if plan.prefill else None
@@ -113,15 +108,15 @@ class Attempts:
         except WorkerError as error:
             culprit = legs.culprit(error) if legs else plan.decode
             culprit.span.end(error)
-            member = members[culprit]
+            member = members[culprit.worker]
             self._note_failure(run, member, error)
             # Its frames hold the error, and that cycle would keep the request until a collection.
             return error.with_traceback(None), member.worker
         except asyncio.CancelledError:
             awaited = legs.awaited if legs else plan.decode
-            run.connection_mode = members[awaited].connection_mode
-            if run.call.overdue and awaited.worker.outputs == outputs[awaited]:
-                _blame(run, members[awaited], Fault.WORKER)
+            run.connection_mode = members[awaited.worker].connection_mode
+            if run.call.overdue and awaited.worker_is_silent:
+                _blame(run, members[awaited.worker], Fault.WORKER)
             raise
         self._metrics.succeeded(run)
         answering.succeeded()
@@ -165,6 +160,16 @@ class Attempts:
         growth = settings.retry_backoff_multiplier ** min(waits, 64)
         milliseconds = min(settings.retry_initial_backoff_ms * growth, settings.retry_max_backoff_ms)
         return milliseconds / 1000 * (1 + random.uniform(-1, 1) * settings.retry_jitter_factor)
+
+
+def _trace(run: Run, lease: Lease, member: Member) -> None:
+    worker = lease.worker
+    lease.span = run.call.span.child(
+        "generate" if worker.role == "regular" else worker.role,
+        worker_id=worker.id,
+        model=run.pool.model,
+        transport=member.connection_mode,
+    )
 
 
 def _blame(run: Run, member: Member, fault: Fault) -> None:

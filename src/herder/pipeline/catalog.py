@@ -75,11 +75,14 @@ class Catalog:
             raise NotFound(message, code="model_not_found", param="model")
         return self._aliases.get(name, name)
 
+    def only_pool(self, model: str | None) -> list[Pool] | None:
+        """The usual case of `pools`: a resolved name with one pool, which is up."""
+        pools = self._by_model.get(model or "") if self._version == self._fleet.version else None
+        return pools if pools and len(pools) == 1 and pools[0].available else None
+
     async def pools(self, model: str) -> list[Pool]:
         """In the order in which to try them. Each leads as often as it has available workers."""
         pools = self._pools_of(model)
-        if pools and len(pools) == 1 and pools[0].available:
-            return pools
         if pools is None and self.takes_any_name:
             model = ANY_MODEL
         if self._awaits_tokenizer(model):

@@ -10,15 +10,18 @@ from herder.core.errors import HerderError, Unavailable
 from herder.core.events import Usage
 from herder.core.metrics import Metrics
 from herder.core.reloader import Reloader
+from herder.core.request import Request
 from herder.peers.ledger import Tokens
 from herder.peers.limits import Limits
 from herder.pipeline.admission import Admission, Lane
+from herder.pipeline.offload import prompt_bytes
 from herder.pipeline.tenants.quotas import Quotas
 from herder.pipeline.tenants.usage import UsageRecords
 from herder.settings.gateway import GatewaySettings
 
 BYTES_PER_TOKEN = 4
 LEAST_SWEEP_SECS = 0.01
+UNUSED = Usage()
 
 
 class Gate:
@@ -40,12 +43,13 @@ class Gate:
         self._closed = False
         self.draining = False
 
-    def admit(self, call: Call, model: str | None = None, size: int = 0) -> "Passage":
-        """For `async with`. `size` is the prompt's, in bytes of text."""
-        self.refuse_if_draining()
+    def admit(self, call: Call, model: str | None = None, prompt: Request | int = 0) -> "Passage":
+        """For `async with`. `prompt` is the request, or the bytes of its text."""
+        if self.draining:
+            self.refuse_if_draining()
         if call.deadline < self._next_sweep:
             self._sweep_at(call.deadline)
-        return Passage(self, call, model or "", size // BYTES_PER_TOKEN)
+        return Passage(self, call, model or "", prompt)
 
     def refuse_if_draining(self) -> None:
         if self.draining:
@@ -91,22 +95,27 @@ class Passage:
         "_before",
         "_call",
         "_cancels",
-        "_estimate",
         "_expired",
         "_gate",
         "_lane",
         "_model",
+        "_prompt",
         "_reserved",
         "_task",
     )
 
-    def __init__(self, gate: Gate, call: Call, model: str, estimate: int) -> None:
+    def __init__(self, gate: Gate, call: Call, model: str, prompt: Request | int) -> None:
         task = asyncio.current_task()
         assert task
         self._task, self._cancels, self._expired = task, task.cancelling(), False
-        self._gate, self._call, self._model, self._estimate = gate, call, model, estimate
+        self._gate, self._call, self._model, self._prompt = gate, call, model, prompt
         self._lane: Lane | None = None
         self._reserved: list[Tokens] | None = None
+
+    @property
+    def _estimate(self) -> int:
+        prompt = self._prompt
+        return (prompt if isinstance(prompt, int) else prompt_bytes(prompt, urls=False)) // BYTES_PER_TOKEN
 
     def expire(self) -> None:
         self._expired = True
@@ -129,15 +138,17 @@ class Passage:
         gate.open.pop(self, None)
         if self._lane:
             gate.admission.leave(self._lane, call.account)
-            worked = usage.completion_tokens or (call.worker_id and not isinstance(error, HerderError))
-            if worked and not usage.prompt_tokens:
+            if not usage.prompt_tokens and (
+                usage.completion_tokens or (call.worker_id and not isinstance(error, HerderError))
+            ):
                 usage.prompt_tokens = self._estimate  # The client left early, or a relayed reply did not say.
             gate.usage.record(call, self._model, usage)
         if self._reserved and gate.quotas:
             gate.quotas.settle(
                 self._reserved, usage.prompt_tokens + usage.completion_tokens if self._lane else None
             )
-        usage.add(self._before)
+        if self._before != UNUSED:
+            usage.add(self._before)
         if (
             self._expired
             and self._task.uncancel() <= self._cancels

@@ -52,38 +52,8 @@ class Lanes:
         self, request: Request, call: Call, events: Events, original: Original | None = None
     ) -> Usage:
         """The answer goes to `events`, unless a worker's own reply is relayed to `original.output`."""
-
-        async def on_tokens(run: Run, format: ModelFormat) -> None:
-            if request.stream or run.last_resort:
-                await into(events, run, format)
-                return
-            # Held back, so that another pool can still start the answer again.
-            try:
-                await into(held := Recording(), run, format)
-            finally:
-                run.answering = False
-            held.play(events)
-
-        async def into(events: Events, run: Run, format: ModelFormat) -> None:
-            choices: list[Choice | Search] = []
-            for prompt, query in await self._prepare(run, format):
-                if request.sampling.beams:
-                    choices.append(Search(run, format, prompt, query, events))
-                else:
-                    indices = range(query.prompt_index * request.n, (query.prompt_index + 1) * request.n)
-                    choices += (
-                        Choice(run, format, prompt, query, each, events, self._migrate) for each in indices
-                    )
-            try:
-                await self._run_all(run, choices)
-            finally:
-                for choice in choices:
-                    run.usage.add(choice.usage)
-
-        def on_text(run: Run) -> Work:
-            return RelayOrTranslation(run, original, events) if original else Translation(run, events)
-
-        return await self._on_any_pool(request, call, on_tokens, on_text)
+        on_tokens, on_text = partial(self._generate, events), partial(_text_work, original, events)
+        return await self._on_any_pool(request, call, original, on_tokens, on_text)
 
     async def embed(
         self, request: Request, call: Call, original: Original
@@ -97,7 +67,7 @@ class Lanes:
             vectors.extend(each.vector for each in inputs)
 
         on_text = partial(Relay, original=original)
-        return vectors, await self._on_any_pool(request, call, on_tokens, on_text, generates=False)
+        return vectors, await self._on_any_pool(request, call, original, on_tokens, on_text, generates=False)
 
     async def relay(self, request: Request, call: Call, path: str, work: Callable[[Run], Work]) -> None:
         """For a route that the gateway cannot answer from tokens."""
@@ -105,21 +75,24 @@ class Lanes:
         async def on_tokens(run: Run, format: ModelFormat) -> None:
             raise Unsupported(f"{unserved(run, path).message}, which needs an HTTP worker")
 
-        await self._on_any_pool(request, call, on_tokens, work, generates=False)
+        await self._on_any_pool(request, call, None, on_tokens, work, generates=False)
 
     async def _on_any_pool(
         self,
         request: Request,
         call: Call,
+        original: Original | None,
         on_tokens: Callable[[Run, ModelFormat], Awaitable[None]],
         on_text: Callable[[Run], Work],
         generates: bool = True,
     ) -> Usage:
         started = time.monotonic()
-        pools = await self._catalog.pools(self._catalog.resolve(request.model))
+        catalog = self._catalog
+        pools = catalog.only_pool(request.model) or await catalog.pools(catalog.resolve(request.model))
+        size = len(original.body) if original else prompt_bytes(request)
         errors: list[HerderError] = []
         for pool in pools:
-            run = Run(request, call, pool, last_resort=pool is pools[-1], generates=generates)
+            run = Run(request, call, pool, pool is pools[-1], generates, size)
             try:
                 await (on_tokens(run, pool.format) if pool.format else self._on_text(run, on_text(run)))
             except BaseException as error:
@@ -138,51 +111,83 @@ class Lanes:
         self._metrics.record(run, started, worst)
         raise worst
 
-    async def _on_text(self, run: Run, work: Work) -> None:
+    async def _generate(self, events: Events, run: Run, format: ModelFormat) -> None:
+        request = run.request
+        # Held back, so that another pool can still start the answer again.
+        held = None if request.stream or run.last_resort else Recording()
+        into, choices = held or events, list[Choice | Search]()
+        try:
+            for prompt, query in await self._prepare(run, format):
+                if request.sampling.beams:
+                    choices.append(Search(run, format, prompt, query, into))
+                    continue
+                for index in range(query.prompt_index * request.n, (query.prompt_index + 1) * request.n):
+                    choices.append(Choice(run, format, prompt, query, index, into, self._migrate))
+            await self._run_all(run, choices)
+        finally:
+            for choice in choices:
+                run.usage.add(choice.usage)
+            if held:
+                run.answering = False
+        if held:
+            held.play(events)
+
+    def _on_text(self, run: Run, work: Work) -> Awaitable[object]:
+        long = run.size // HASHING_ADVANTAGE > INLINE_BYTES
+        return self._on_long_text(run, work) if long else self._run_all(run, [work])
+
+    async def _on_long_text(self, run: Run, work: Work) -> None:
         def prepare() -> None:
             self._router.study(work.query)
             # A translation words its body when first asked for an objection.
             run.pool.objection(work.objection)
 
-        if (size := prompt_bytes(run.request) // HASHING_ADVANTAGE) > INLINE_BYTES:
-            await self._offload.run(size, prepare)
+        await self._offload.run(run.size, prepare)
         await self._run_all(run, [work])
 
     async def _prepare(self, run: Run, format: ModelFormat) -> list[tuple[Prompt, Query]]:
         request = run.request
-        refuse_relay_only(request)
-        rendered = None
+        if request.relay_only:
+            refuse_relay_only(request)
+        rendered, size = None, run.size
         if format.media_files:
             with run.call.span.child("media"):
                 rendered = await self.media.render(run, format)
-
-        def prepare() -> list[tuple[Prompt, Query]]:
-            prepared = []
-            for index, prompt in enumerate(rendered or format.render(request)):
-                query = Query(
-                    model=run.pool.model, call=run.call, request=request, ids=prompt.ids, prompt_index=index
-                )
-                query.media, query.links = prompt.media, prompt.links
-                self._router.study(query)
-                prepared.append((prompt.lightened(), query))
-            return prepared
-
-        size = prompt_bytes(request) // (HASHING_ADVANTAGE if rendered else 1)
+            size //= HASHING_ADVANTAGE if rendered else 1
         with run.call.span.child("prompt"):
-            prepared = await self._offload.run(size, prepare)
-        if repaired := sum(prompt.repaired_calls for prompt, _ in prepared):
-            self._metrics.repairs.add((run.pool.model,), repaired)
+            if size > INLINE_BYTES:
+                prepared = await self._offload.run(size, partial(self._render, run, format, rendered))
+            else:
+                prepared = self._render(run, format, rendered)
+        for prompt, _ in prepared:
+            if prompt.repaired_calls:
+                self._metrics.repairs.add((run.pool.model,), prompt.repaired_calls)
         return prepared
 
-    async def _run_all(self, run: Run, works: Sequence[Work]) -> None:
+    def _render(
+        self, run: Run, format: ModelFormat, rendered: list[Prompt] | None
+    ) -> list[tuple[Prompt, Query]]:
+        prepared = []
+        for index, prompt in enumerate(rendered or format.render(run.request)):
+            query = Query(
+                run.pool.model, run.call, run.request, prompt.ids, index, prompt.media, prompt.links
+            )
+            self._router.study(query)
+            prepared.append((prompt.lightened(), query))
+        return prepared
+
+    def _run_all(self, run: Run, works: Sequence[Work]) -> Awaitable[object]:
         """Nothing is dispatched unless all can be, and the first failure cancels the rest."""
         for work in works:
             if objection := self._planner.objection(run, work):
                 raise objection
         if len(works) == 1:
-            await self._attempts.run(run, works[0])
-        else:
-            await fan_out(partial(self._attempts.run, run), works)
+            return self._attempts.run(run, works[0])
+        return fan_out(partial(self._attempts.run, run), works)
+
+
+def _text_work(original: Original | None, events: Events, run: Run) -> Work:
+    return RelayOrTranslation(run, original, events) if original else Translation(run, events)
 
 
 def _another_pool_might(error: HerderError) -> bool:

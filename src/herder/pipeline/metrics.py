@@ -3,13 +3,27 @@
 import time
 from collections.abc import Mapping
 
+from msgspec import Struct
+
 from herder.core.errors import HerderError, Unavailable, WorkerError
 from herder.core.handoff import Role
-from herder.core.metrics import Metrics
+from herder.core.metrics import Cell, Labels, Metrics, Series
 from herder.fleet.member import Member
 from herder.pipeline.run import Run
 
 ROUTE = ("router_type", "backend_type", "model", "endpoint")
+
+
+class _RouteSeries(Struct):
+    labels: Labels
+    requests: Cell
+    read: Cell
+    written: Cell
+    cached: Cell
+    first_token: Series
+    per_token: Series
+    generation: Series
+    duration: Series
 
 
 class RequestMetrics:
@@ -34,27 +48,43 @@ class RequestMetrics:
         self.repairs = counter(
             "herder_repaired_tool_calls_total", "Malformed arguments in a history, rendered as {}.", "model"
         )
+        self._routes = metrics.by_key(self._series_of)
 
     def record(self, run: Run, started: float, error: BaseException | None) -> None:
-        now, usage = time.monotonic(), run.usage
-        run.call.usage.add(usage)
-        route = (_router_type(run), run.pool.topology, run.pool.model, run.call.endpoint)
-        connected = (*route, run.connection_mode)
-        self._requests.add((*connected, "true" if run.request.stream else "false"))
-        self._tokens.add((*route, "input"), usage.prompt_tokens)
-        self._tokens.add((*route, "output"), usage.completion_tokens)
-        self._cached.add((run.pool.model,), usage.cached_tokens)
-        if run.request.unknown_fields and run.pool.format:
-            self._unknown.add((run.call.endpoint,), run.request.unknown_fields)
-        if run.first_output is not None:
-            self._first_token.observe(route, run.first_output - started)
+        now, usage, request, call = time.monotonic(), run.usage, run.request, run.call
+        call.usage.add(usage)
+        series = self._routes[run.pool.labels, call.endpoint, run.connection_mode, request.stream]
+        series.requests.value += 1
+        series.read.value += usage.prompt_tokens
+        series.written.value += usage.completion_tokens
+        series.cached.value += usage.cached_tokens
+        if request.unknown_fields and run.pool.format:
+            self._unknown.add((call.endpoint,), request.unknown_fields)
+        if (first := run.first_output) is not None:
+            series.first_token.observe(first - started)
         if error is not None:
-            self._errors.add((*connected, "timeout" if run.call.overdue else error_type(error)))
+            self._errors.add((*series.labels, "timeout" if call.overdue else error_type(error)))
             return
-        self._duration.observe(connected, now - started)
-        self._generation.observe(route, now - started)
-        if run.first_output is not None and (gaps := usage.completion_tokens / run.request.choices - 1) > 0:
-            self._per_token.observe(route, (now - run.first_output) / gaps)
+        series.duration.observe(now - started)
+        series.generation.observe(now - started)
+        if first is not None and (gaps := usage.completion_tokens / request.choices - 1) > 0:
+            series.per_token.observe((now - first) / gaps)
+
+    def _series_of(self, key: tuple[Labels, str, str, bool]) -> _RouteSeries:
+        pool, endpoint, connection_mode, streams = key
+        route = (*pool, endpoint)
+        connected = (*route, connection_mode)
+        return _RouteSeries(
+            labels=connected,
+            requests=self._requests.cell((*connected, "true" if streams else "false")),
+            read=self._tokens.cell((*route, "input")),
+            written=self._tokens.cell((*route, "output")),
+            cached=self._cached.cell(pool[-1:]),
+            first_token=self._first_token.series_of(route),
+            per_token=self._per_token.series_of(route),
+            generation=self._generation.series_of(route),
+            duration=self._duration.series_of(connected),
+        )
 
 
 class AttemptMetrics:
@@ -79,22 +109,24 @@ class AttemptMetrics:
             "smg_worker_retries_exhausted_total", "Requests out of attempts.", "worker_type", "endpoint"
         )
         self.migrations = counter("herder_migrations_total", "Answers continued on another worker.", "model")
+        self._starts = metrics.by_key(self._cells_for_starting)
 
     def started(self, run: Run, member: Member) -> None:
-        worker, model = member.worker, run.pool.model
-        self._selections.add((worker.role, member.connection_mode, model, self._policies[worker.role]))
-        self._requests.add((worker.url, model))
+        selections, requests = self._starts[member, member.worker.role, run.pool.model]
+        selections.value += 1
+        requests.value += 1
 
     def succeeded(self, run: Run) -> None:
-        self._responses.add((_router_type(run), "200", ""))
+        self._responses.add((run.pool.labels[0], "200", ""))
 
     def failed(self, run: Run, member: Member, error: WorkerError) -> None:
-        self._responses.add((_router_type(run), str(error.status), error.fault.value))
+        self._responses.add((run.pool.labels[0], str(error.status), error.fault.value))
         self._errors.add((member.worker.role, member.connection_mode, error_type(error)))
 
-
-def _router_type(run: Run) -> str:
-    return "grpc" if run.pool.format else "http"
+    def _cells_for_starting(self, key: tuple[Member, Role, str]) -> tuple[Cell, Cell]:
+        member, role, model = key
+        selections = self._selections.cell((role, member.connection_mode, model, self._policies[role]))
+        return selections, self._requests.cell((member.worker.url, model))
 
 
 def error_type(error: BaseException) -> str:

@@ -9,7 +9,6 @@ from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, Unavailable, Unsupported
 from herder.core.media import Modality
 from herder.fleet.worker import Worker
-from herder.pipeline.pool import Objection, Pool
 from herder.pipeline.run import Run
 from herder.pipeline.split import pairing
 from herder.pipeline.split.pool import SplitPool
@@ -49,20 +48,30 @@ class Planner:
         return pool.objection(work.objection)
 
     def lineup(self, run: Run, work: Work, avoid: Collection[Worker], strict: bool = True) -> Lineup | None:
-        """Unless `strict`, a role that has only workers to `avoid` keeps them."""
-
-        def among(role: Pool, objection: Objection = work.objection) -> Sequence[Worker]:
-            return role.candidates(objection, avoid) or (() if strict else role.candidates(objection))
-
         pool = run.pool
-        if not (decode := among(pool)):
+        if not (decode := pool.candidates(work.objection, avoid, strict)):
             return None
-        if not (isinstance(pool, SplitPool) and run.generates):
-            return Lineup(decode)
-        prefill = among(pool.prefill)
+        if isinstance(pool, SplitPool) and run.generates:
+            return self._split_lineup(run, pool, work, decode, avoid, strict)
+        return Lineup(decode)
+
+    def _split_lineup(
+        self,
+        run: Run,
+        pool: SplitPool,
+        work: Work,
+        decode: Sequence[Worker],
+        avoid: Collection[Worker],
+        strict: bool,
+    ) -> Lineup | None:
+        prefill = pool.prefill.candidates(work.objection, avoid, strict)
         encode: Sequence[Worker] = ()
         if modalities := _to_encode(run, pool):
-            encode = [w for each in modalities for w in among(pool.encode, partial(_cannot_encode, each))]
+            encode = [
+                w
+                for each in modalities
+                for w in pool.encode.candidates(partial(_cannot_encode, each), avoid, strict)
+            ]
             encoders = pairing.kinds(encode)
             prefill = [
                 worker
@@ -78,8 +87,13 @@ class Planner:
 
     async def plan(self, run: Run, work: Work, lineup: Lineup, avoid: Collection[Worker]) -> Plan:
         pool = run.pool
-        if not isinstance(pool, SplitPool):
-            return Plan(self._router.lease(work.query, lineup.decode))
+        if isinstance(pool, SplitPool):
+            return await self._split_plan(run, pool, work, lineup, avoid)
+        return Plan(self._router.lease(work.query, lineup.decode))
+
+    async def _split_plan(
+        self, run: Run, pool: SplitPool, work: Work, lineup: Lineup, avoid: Collection[Worker]
+    ) -> Plan:
         if not pool.waitlist.length and (plan := self._place(pool, work, lineup)):
             return plan
 

@@ -25,6 +25,8 @@ class Pool:
         self.fill([])
 
     def fill(self, members: Sequence[Member]) -> None:
+        self.labels = ("grpc" if self.format else "http", self.topology, self.model)
+        """Its router type, backend type and model, as SMG's metrics name them."""
         self.members = {member.worker: member for member in members}
         self.own_names = {member.worker: member.names[self.model] for member in members}
         self.available = [member.worker for member in members if member.available]
@@ -48,11 +50,14 @@ class Pool:
         self._refresh()
         return bool(self._trusted)
 
-    def candidates(self, objection: Objection, avoid: Collection[Worker] = ()) -> Sequence[Worker]:
+    def candidates(
+        self, objection: Objection, avoid: Collection[Worker] = (), strict: bool = True
+    ) -> Sequence[Worker]:
+        """Unless `strict`, those to `avoid` are given if there are no others."""
         self._refresh()
         for workers in (self._trusted, self.available):
             if avoid or len(self._kinds) > 1:
                 workers = [each for each in workers if each not in avoid and not objection(each.info)]
             if workers:
                 return workers
-        return ()
+        return () if strict else self.candidates(objection)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import cast
 
 import msgspec
@@ -26,6 +26,7 @@ from herder.routing.query import Query
 
 MAX_REPLY_BYTES = 2**30
 MAX_ERROR_BYTES = 2**16
+FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 GAVE_UP = re.compile(rb'"finish_reason": ?(\{"type": ?)?"(abort|error)"')
 """Model text cannot imitate it, since JSON escapes quotes."""
 
@@ -48,9 +49,9 @@ class Original:
         """The worker's own reply went to the client, whole or in part."""
         self.watch: StreamWatch | None = None
 
-    async def post(self, engine: object, model: str | None, sink: ReplySink, call: Call) -> None:
+    def post(self, engine: object, model: str | None, sink: ReplySink, call: Call) -> Awaitable[None]:
         body = self.body if model == self.model else patch_body(self.body, {"model": model})
-        await cast(Posts, engine).post(self.dialect.path, body, sink, call)
+        return cast(Posts, engine).post(self.dialect.path, body, sink, call)
 
 
 class OriginalForm(Original):
@@ -89,7 +90,7 @@ class Relay:
     def __init__(self, run: Run, original: Original) -> None:
         self._run = run
         self._original = original
-        self.query = Query(model=run.pool.model, call=run.call, request=run.request)
+        self.query = Query(run.pool.model, run.call, run.request)
 
     def objection(self, info: EngineInfo) -> HerderError | None:
         dialect = self._original.dialect
@@ -124,7 +125,6 @@ class _Reply:
         self._original = original
         self._lease = lease
         self._write = original.output.write
-        self._splitter = EventSplitter()
         self._watch: StreamWatch | None = None
         self._flowing = False
         self._pieces: list[bytes] = []
@@ -140,6 +140,7 @@ class _Reply:
         self._headers = headers
         if self._run.request.stream and is_stream(status, headers):
             self._watch = self._original.dialect.watch(self._run.request)
+            self._splitter = EventSplitter()
 
     def body(self, data: bytes) -> None:
         self._lease.worker.outputs += 1
@@ -170,7 +171,7 @@ class _Reply:
             raise http_refusal(self._status, body, self._headers.get(b"retry-after", b""))
         if self._run.request.stream:
             raise WorkerError("The worker did not stream its reply")
-        if not self._headers.keys() & {b"content-length", b"transfer-encoding"} and _is_cut(body):
+        if FRAMING.isdisjoint(self._headers) and _is_cut(body):
             raise WorkerError("The worker closed the connection in the middle of its reply")
         if GAVE_UP.search(body):
             raise _failure_in(b"")

@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec import Struct, field
+
 from herder.core.call import Call
 from herder.core.events import Usage
 from herder.core.request import Request
@@ -10,41 +12,26 @@ from herder.fleet.worker import Worker
 from herder.pipeline.pool import Pool
 
 
-class Run:
-    __slots__ = (
-        "answering",
-        "blamed",
-        "call",
-        "connection_mode",
-        "first_output",
-        "generates",
-        "last_resort",
-        "media_bytes",
-        "pool",
-        "request",
-        "usage",
-    )
-
-    def __init__(
-        self, request: Request, call: Call, pool: Pool, last_resort: bool, generates: bool = True
-    ) -> None:
-        self.request = request
-        self.call = call
-        self.pool = pool
-        self.last_resort = last_resort
-        """No other pool could take over, so it is worth waiting for this one's workers."""
-        self.generates = generates
-        """Anything else has no KV cache to hand over."""
-        self.usage = Usage()
-        """So far. It is recorded however the run ends."""
-        self.first_output: float | None = None
-        self.answering = False
-        """The caller has been given a part of the answer, so no other pool can take over."""
-        self.connection_mode = "none"
-        self.media_bytes = 0
-        """Its share of the budget for media, which it holds to its end, for retries and migration."""
-        self.blamed: set[Worker] = set()
-        """Each counts one failure at most, so that a request that no worker can serve opens no breaker."""
+class Run(Struct, eq=False):
+    request: Request
+    call: Call
+    pool: Pool
+    last_resort: bool
+    """No other pool could take over, so it is worth waiting for this one's workers."""
+    generates: bool = True
+    """Anything else has no KV cache to hand over."""
+    size: int = 0
+    """About how many bytes of text it has, which decides whether they are worked on in a thread."""
+    usage: Usage = field(default_factory=Usage)
+    """So far. It is recorded however the run ends."""
+    first_output: float | None = None
+    answering: bool = False
+    """The caller has been given a part of the answer, so no other pool can take over."""
+    connection_mode: str = "none"
+    media_bytes: int = 0
+    """Its share of the budget for media, which it holds to its end, for retries and migration."""
+    blamed: set[Worker] = field(default_factory=set)
+    """Each counts one failure at most, so that a request that no worker can serve opens no breaker."""
 
     def name_on(self, worker: Worker) -> str | None:
         """What this worker calls the model."""

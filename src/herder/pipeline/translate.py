@@ -1,6 +1,6 @@
 """The translate lane: the request is worded in a dialect that the worker speaks, and its stream is read."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import cached_property
 from typing import cast
 
@@ -104,7 +104,7 @@ class RelayOrTranslation:
     def __init__(self, run: Run, original: Original, events: Events) -> None:
         self._relay = Relay(run, original)
         self._run, self._events = run, events
-        self._path = original.dialect.path
+        self._original = original
         self.query = self._relay.query
 
     @cached_property
@@ -115,17 +115,16 @@ class RelayOrTranslation:
         if (refusal := self._relay.objection(info)) and (error := self._translation.objection(info)):
             if refusal.param:
                 return refusal
-            return Unsupported(
-                f"{error.message}, since {self._path} is translated for them", param=error.param
-            )
+            message = f"{error.message}, since {self._original.dialect.path} is translated for them"
+            return Unsupported(message, param=error.param)
         return None
 
     def recover(self) -> bool:
         return self._relay.recover() and self._translation.recover()
 
-    async def attempt(self, engine: object, lease: Lease) -> None:
+    def attempt(self, engine: object, lease: Lease) -> Awaitable[None]:
         work = self._translation if self._relay.objection(lease.worker.info) else self._relay
-        await work.attempt(engine, lease)
+        return work.attempt(engine, lease)
 
 
 class _Reply:

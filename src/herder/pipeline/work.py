@@ -1,5 +1,6 @@
 """What an attempt does with its workers, whatever the lane and the topology."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
 from herder.core.capabilities import EngineInfo
@@ -13,7 +14,7 @@ class Work(Protocol):
 
     def objection(self, info: EngineInfo) -> HerderError | None: ...
 
-    async def attempt(self, engine: object, lease: Lease) -> None:
+    def attempt(self, engine: object, lease: Lease) -> Awaitable[None]:
         """`engine` is that of the lease's worker, or one that stands for all legs of a split request."""
 
     def recover(self) -> bool:

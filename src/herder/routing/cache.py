@@ -3,6 +3,8 @@
 import logging
 from collections import deque
 
+from msgspec import Struct
+
 from herder.core.cache_events import CacheBatch, CacheCleared
 from herder.fleet.worker import Worker
 from herder.routing.fingerprint import Fingerprint
@@ -21,15 +23,11 @@ SURPRISE_TOKENS = 128
 SHRINK, GROW = 0.9, 1.25
 
 
-class Claim:
+class Claim(Struct, eq=False, gc=False):
     """The blocks that a worker is credited with for one request."""
 
-    __slots__ = ("awaited", "prompt", "routed")
-
-    def __init__(self, prompt: Fingerprint) -> None:
-        self.prompt = prompt
-        self.routed: Run | None = None
-        self.awaited: Run | None = None
+    routed: Run | None = None
+    awaited: Run | None = None
 
 
 class WorkerCache:
@@ -84,11 +82,12 @@ class WorkerCache:
         return depth
 
     def claim(self, prompt: Fingerprint, depth: int, now: float) -> Claim:
-        claim, guess = Claim(prompt), depth // self._grain
+        claim, guess = Claim(), depth // self._grain
         if self._listening and prompt.reportable:
             self._lapse(now)
-            claim.awaited = self._awaited.add(prompt.keys, prompt.salt, guess)
             self._claims[claim] = prompt
+            if self._ranks:
+                claim.awaited = self._awaited.add(prompt.keys, prompt.salt, guess)
         if not self._ranks or prompt.is_text or self._several_models or prompt.first_item is not None:
             claim.routed = self._routed.add(prompt.keys, prompt.salt, guess)
             room = min(self.capacity or self._learned_capacity, self.limit)
@@ -108,6 +107,8 @@ class WorkerCache:
         if claim.awaited:
             self._awaited.cut(claim.awaited, claim.awaited.known)
             self.fulfil(claim, now)
+        else:
+            self._claims.pop(claim, None)
 
     def correct(self, prompt: Fingerprint, expected: int, cached: int) -> None:
         """Learns from the tokens that the worker really had."""
@@ -132,6 +133,9 @@ class WorkerCache:
             if len(self._ranks) >= MAX_RANKS:
                 return
             rank = self._ranks[batch.dp_rank] = ReportedBlocks()
+            # Most workers never send an event, so nothing was awaited before the first.
+            for claim, prompt in self._claims.items():
+                claim.awaited = claim.awaited or self._awaited.add(prompt.keys, prompt.salt)
         unbroken = rank.apply(batch, self._claims.values())
         if not unbroken or CacheCleared in map(type, batch.events):
             self._lapse(float("inf"))
@@ -156,5 +160,5 @@ class WorkerCache:
     def _lapse(self, now: float) -> None:
         while self._lapsing and self._lapsing[0][0] <= now:
             _, claim = self._lapsing.popleft()
-            if claim.awaited and self._claims.pop(claim, None):
+            if self._claims.pop(claim, None) and claim.awaited:
                 self._awaited.cut(claim.awaited)

@@ -2,8 +2,11 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, Self
+
+from msgspec import Struct
 
 from herder.routing.explanation import CandidateScore, Change, Explanation, Reason
 from herder.routing.policy import Choice, Placement
@@ -13,38 +16,63 @@ from herder.routing.trail import Run
 _CACHED, _LOAD = attrgetter("cached"), attrgetter("worker.load")
 
 
-class Decision:
+class Decision(Struct, eq=False, gc=False):
     """Lengths are in the prompt's own ids, and `scale` turns them into tokens."""
 
-    def __init__(self, placement: Placement, pool: Pool, choice: Choice, policy: str) -> None:
+    request_id: str
+    model: str
+    policy: str
+    time: float
+    worker_id: str
+    exact: bool
+    scale: float
+    length: int
+    block_size: int
+    cacheable: int
+    expected: int
+    deepest: int
+    _worker_ids: list[str]
+    _depths: "array[int]"
+    _loads: "array[int]"
+    _scored: Sequence[str] = ()
+    _scores: Sequence[float] = ()
+    state: Literal["waiting", "running", "done", "failed"] = "waiting"
+    first_output: float | None = None
+    ended: float | None = None
+    seen: int = 0
+    """How much of the prompt had been sent to any worker before."""
+    run: Run | None = None
+    change: Change | None = None
+    cached_tokens: int | None = None
+
+    @classmethod
+    def of(cls, placement: Placement, pool: Pool, choice: Choice, policy: str) -> Self:
         chosen, prompt = choice.chosen, placement.prompt
-        self.request_id = placement.call.id
-        self.model = placement.model
-        self.policy = policy
-        self.time = placement.now
-        self.state: Literal["waiting", "running", "done", "failed"] = "waiting"
-        self.worker_id = chosen.worker.id
-        self.exact = chosen.cache.exact and not prompt.is_text
-        self.scale = placement.scale
-        self.length = prompt.length
-        self.block_size = max(chosen.cache.block_size, prompt.grain)
+        block_size = chosen.cache.block_size
         # An engine always computes the last token, and so the block that has it.
-        self.cacheable = max(self.length - 1, 0) // chosen.cache.block_size * chosen.cache.block_size
-        self.expected = min(chosen.cached, self.cacheable)
-        self.deepest = min(placement.deepest, self.cacheable)
-        self.first_output: float | None = None
-        self.ended: float | None = None
-        self.seen = 0
-        """How much of the prompt had been sent to any worker before."""
-        self.run: Run | None = None
-        self.change: Change | None = None
-        self.cached_tokens: int | None = None
-        self._worker_ids = pool.worker_ids
-        self._depths = array("I", map(_CACHED, pool.candidates))
-        self._loads = array("I", map(_LOAD, pool.candidates))
-        self._scores = array("d", choice.scores)
-        every = choice.scored is pool.candidates or choice.scored == pool.candidates
-        self._scored = pool.worker_ids if every else [one.worker.id for one in choice.scored]
+        cacheable = prompt.length and (prompt.length - 1) // block_size * block_size
+        decision = cls(
+            placement.call.id,
+            placement.model,
+            policy,
+            placement.now,
+            chosen.worker.id,
+            not prompt.is_text and chosen.cache.exact,
+            placement.scale,
+            prompt.length,
+            max(block_size, prompt.grain),
+            cacheable,
+            min(chosen.cached, cacheable),
+            min(placement.deepest, cacheable),
+            pool.worker_ids,
+            array("I", map(_CACHED, pool.candidates)),
+            array("I", map(_LOAD, pool.candidates)),
+        )
+        if scored := choice.scored:
+            every = scored is pool.candidates or scored == pool.candidates
+            decision._scored = pool.worker_ids if every else [one.worker.id for one in scored]
+            decision._scores = array("d", choice.scores)
+        return decision
 
     def missed_tokens(self) -> dict[Reason, int]:
         """Splits the uncached tokens by who had them: another worker, one that lost them, or nobody."""

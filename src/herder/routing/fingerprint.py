@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Self
 
 import msgspec
@@ -56,7 +57,7 @@ class Fingerprint:
         self.is_text = ids is None
         self.ids = _words([*parts, *map(_prompt_bytes, request.prompts)]) if ids is None else ids
         self.length = len(self.ids)
-        self.salt = text_hash(model)
+        self.salt = _model_hash(model)
         """Keeps models apart: an adapter cannot use its base model's blocks."""
         self.grain = grain
         self.reportable = not (self.is_text or links)
@@ -78,7 +79,7 @@ class Fingerprint:
     def of_keys(cls, model: str, keys: Keys, grain: int, length: int) -> Self:
         """Of a peer's prompt, whose ids are not known here."""
         prompt = cls.__new__(cls)
-        prompt.salt, prompt.keys, prompt.grain, prompt.length = text_hash(model), keys, grain, length
+        prompt.salt, prompt.keys, prompt.grain, prompt.length = _model_hash(model), keys, grain, length
         prompt.ids, prompt._keys = pack_ids(), {grain: keys}
         return prompt
 
@@ -94,6 +95,9 @@ def text_hash(text: str) -> int:
     return xxh3_64_intdigest(_utf8(text))
 
 
+_model_hash = lru_cache(maxsize=256)(text_hash)
+
+
 def _marked(ids: TokenIds, hashes: dict[int, str]) -> TokenIds:
     """Each item's hash stands in for its first token, so that every key from there on depends on it."""
     marked = ids[:]
@@ -104,7 +108,7 @@ def _marked(ids: TokenIds, hashes: dict[int, str]) -> TokenIds:
 
 def _outline(request: Request, parts: list[bytes]) -> Outline:
     hashes, tools = array("Q", map(xxh3_64_intdigest, parts)), len(request.tools)
-    for place in reversed(range(len(request.messages))):
+    for place in range(len(request.messages) - 1, -1, -1):
         if request.messages[place].role == "assistant":
             return Outline(hashes, tools, tools + place)
     return Outline(hashes, tools, None)

@@ -11,7 +11,7 @@ from herder.core.request import Request
 from herder.routing.fingerprint import Fingerprint
 
 
-class Query(Struct, kw_only=True):
+class Query(Struct):
     model: str
     call: Call
     request: Request

@@ -92,7 +92,7 @@ class Router:
         chosen = choice.chosen
         self._turn = chosen.last_turn = self._turn + 1
         route.policy.record(placement, chosen)
-        decision = Decision(placement, route.pool, choice, route.name)
+        decision = Decision.of(placement, route.pool, choice, route.name)
         history = self._history if prefills else None
         if history and history.size:
             history.add(decision.request_id, placement.prompt, decision.deepest, decision)
@@ -205,7 +205,7 @@ class Router:
         return route
 
     def _route(self, model: str, role: Role, workers: Sequence[Worker]) -> Route:
-        route = self._route_of(model, role)
+        route = self._routes.get((model, role)) or self._route_of(model, role)
         if workers is not route.pool.workers and workers != route.pool.workers:
             for worker in workers:
                 if worker not in self._candidates:

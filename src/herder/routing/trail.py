@@ -2,20 +2,19 @@
 
 from collections import OrderedDict
 
+from msgspec import Struct
+
 from herder.routing.keys import Keys
 
 
-class Run:
+class Run(Struct, eq=False, gc=False):
     """The blocks that one prompt was the last to use: its keys from block `start` on."""
 
-    __slots__ = ("keys", "known", "salt", "start")
-
-    def __init__(self, keys: Keys, salt: int, known: int) -> None:
-        self.keys = keys
-        self.salt = salt
-        self.known = known
-        """How many of the prompt's blocks the trail held before it came."""
-        self.start = 0
+    keys: Keys
+    salt: int
+    known: int
+    """How many of the prompt's blocks the trail held before it came."""
+    start: int = 0
 
     def shared_end(self, keys: Keys, guess: int) -> int:
         """The block at which `keys`, which have this run's first block, leave the run."""

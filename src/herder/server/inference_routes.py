@@ -9,7 +9,8 @@ from herder.api.dialects import GENERATION_DIALECTS
 from herder.api.embeddings import EmbeddingsDialect
 from herder.api.tokenize import DetokenizeExchange, TokenizeExchange, parse_detokenize, parse_tokenize
 from herder.core.errors import HerderError
-from herder.pipeline.offload import prompt_bytes
+from herder.core.events import Sink
+from herder.pipeline.offload import INLINE_BYTES
 from herder.pipeline.relay import Original
 from herder.server.served import ServingSink, leave_unhosted_to_workers
 from herder.server.services import Services
@@ -36,45 +37,46 @@ def inference_routes(services: Services) -> list[Route]:
 
 async def _parse(services: Services, dialect: Dialect[ExchangeT], visit: Visit) -> tuple[ExchangeT, Original]:
     body = await visit.body()
-    exchange = await services.offload.run(len(body) // PARSING_ADVANTAGE, partial(dialect.parse, body))
-    original = Original(dialect, body, exchange.request.model, visit.reply)
-    exchange.request.model = services.catalog.resolve(exchange.request.model)
+    if (size := len(body) // PARSING_ADVANTAGE) > INLINE_BYTES:
+        exchange = await services.offload.run(size, partial(dialect.parse, body))
+    else:
+        exchange = dialect.parse(body)
+    request = exchange.request
+    original = Original(dialect, body, request.model, visit.reply)
+    request.model = services.catalog.resolve(request.model)
     return exchange, original
 
 
 async def _generate(services: Services, dialect: Dialect[GenerationExchange], visit: Visit) -> None:
     exchange, original = await _parse(services, dialect, visit)
-    leave_unhosted_to_workers(services, exchange.request)
-    sink = exchange.sink(visit.call, visit.reply)
-
-    def fail_stream(error: HerderError) -> None:
-        if original.watch is None:
-            sink.fail(error)
-        elif not original.watch.finished:
-            visit.reply.write(original.watch.error_event(error))
-
-    if exchange.request.stream:
-        visit.fail_stream = fail_stream
+    request, call = exchange.request, visit.call
+    if request.served:
+        leave_unhosted_to_workers(services, request)
+    sink = exchange.sink(call, visit.reply)
+    if request.stream:
+        visit.fail_stream = partial(_fail_stream, sink, original)
         visit.reply.keep_open(services.settings.sse_keepalive_secs, sink.heartbeat)
-    async with services.gate.admit(
-        visit.call, exchange.request.model, prompt_bytes(exchange.request, urls=False)
-    ):
-        if exchange.request.served:
-            tool_events = cast(ServingSink, sink).tool_events
-            usage = await services.tools.generate(exchange.request, visit.call, sink, tool_events)
+    async with services.gate.admit(call, request.model, request):
+        if request.served:
+            usage = await services.tools.generate(request, call, sink, cast(ServingSink, sink).tool_events)
         else:
-            usage = await services.lanes.generate(exchange.request, visit.call, sink, original)
+            usage = await services.lanes.generate(request, call, sink, original)
     if not original.answered:
-        if exchange.request.stream:
+        if request.stream:
             visit.reply.gather()
         sink.end(usage)
 
 
+def _fail_stream(sink: Sink, original: Original, error: HerderError) -> None:
+    if original.watch is None:
+        sink.fail(error)
+    elif not original.watch.finished:
+        original.output.write(original.watch.error_event(error))
+
+
 async def _embed(services: Services, dialect: EmbeddingsDialect, visit: Visit) -> None:
     exchange, original = await _parse(services, dialect, visit)
-    async with services.gate.admit(
-        visit.call, exchange.request.model, prompt_bytes(exchange.request, urls=False)
-    ):
+    async with services.gate.admit(visit.call, exchange.request.model, exchange.request):
         vectors, usage = await services.lanes.embed(exchange.request, visit.call, original)
     if not original.answered:
         size = sum(map(len, vectors))

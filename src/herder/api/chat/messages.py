@@ -26,8 +26,14 @@ def read_messages(fields: Fields) -> list[Message]:
     messages = []
     legacy_call_id = None
     for index, value in enumerate(given):
-        if _is_plain(value):
-            messages.append(Message(value["role"], [Text(value["content"])]))
+        # Most of a long conversation is plain, and needs none of the closer reading.
+        if (
+            type(value) is dict
+            and len(value) == 2
+            and type(text := value.get("content")) is str
+            and (role := value.get("role")) in ("user", "assistant", "system")
+        ):
+            messages.append(Message(role, [Text(text)]))
             continue
         item = fields.item("messages", index, value)
         role = _read_role(item)
@@ -45,16 +51,6 @@ def read_messages(fields: Fields) -> list[Message]:
             message.role, message.tool_call_id = "tool", legacy_call_id
         messages.append(message)
     return messages
-
-
-def _is_plain(value: object) -> bool:
-    """Most of a long conversation is, and needs none of the closer reading."""
-    return (
-        type(value) is dict
-        and len(value) == 2
-        and type(value.get("content")) is str
-        and value.get("role") in ("user", "assistant", "system")
-    )
 
 
 def _read_role(item: Fields) -> str:

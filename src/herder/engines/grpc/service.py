@@ -30,7 +30,7 @@ UNIMPLEMENTED = 501
 MAX_BUNDLE_BYTES = 200 * 2**20
 SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 LOAD_SECTIONS = ("core", "disagg", "queues", "memory")
-FORWARDED_HEADERS = ("traceparent", "tracestate", "x-request-id", "authorization")
+FORWARDED_HEADERS = frozenset({"traceparent", "tracestate", "x-request-id", "authorization"})
 
 MessageT = TypeVar("MessageT", bound=Message)
 Reader = Callable[[bytes], bool]
@@ -74,7 +74,7 @@ class GrpcEngine(ABC):
     def _stream(self, job: Job, sink: TokenSink) -> Stream: ...
 
     @abstractmethod
-    async def _send(self, job: Job, send: Send, read: Reader) -> None: ...
+    def _send(self, job: Job, send: Send, read: Reader) -> Awaitable[None]: ...
 
     async def check_health(self) -> None:
         reply = await self._ask("HealthCheck", self.messages.HealthCheckResponse)
@@ -96,7 +96,8 @@ class GrpcEngine(ABC):
         return as_json(await self._ask("GetServerInfo", self.messages.GetServerInfoResponse))
 
     async def generate(self, job: Job, sink: TokenSink, call: Call) -> JobEnd | None:
-        await self._confirm_model()
+        if not (self._session and self._session is self._channel.session):
+            await self._confirm_model()
         stream, metadata = self._stream(job, sink), self._metadata(call) | self._job_metadata(job)
 
         async def send(request: Body, read: Reader) -> None:
@@ -222,7 +223,7 @@ class GrpcEngine(ABC):
     def _metadata(self, call: Call | None = None) -> dict[str, str]:
         forwarded = call.forwarded if call else {}
         return with_key(
-            {name: forwarded[name] for name in FORWARDED_HEADERS if name in forwarded}, self.api_key
+            {name: forwarded[name] for name in forwarded.keys() & FORWARDED_HEADERS}, self.api_key
         )
 
 

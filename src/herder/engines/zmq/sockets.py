@@ -18,7 +18,10 @@ MESSAGES_AT_ONCE = 64
 QUEUED_MESSAGES = 100_000
 LINGER_MS = 100
 """Lets the last aborts out."""
-EVENTS, READABLE, NOBLOCK = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK)
+EVENTS, READABLE, NOBLOCK, SNDMORE = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.NOBLOCK), int(zmq.SNDMORE)
+
+_send = zmq.backend.Socket.send
+"""pyzmq's own multipart calls spend more on their enums and checks than on the message."""
 
 
 def prepare_folder(files: Sequence[str]) -> None:
@@ -49,17 +52,26 @@ class Socket:
 
     def send(self, frames: Sequence[Buffer]) -> None:
         try:
-            self.raw.send_multipart(frames, NOBLOCK, copy=False)
+            for frame in frames[:-1]:
+                _send(self.raw, frame, NOBLOCK | SNDMORE, False)
+            _send(self.raw, frames[-1], NOBLOCK, False)
         finally:
             # The descriptor signals edges only, and sending may have taken one.
-            self._loop.call_soon(self.drain)
+            self._loop.call_soon(self._drain_if_readable)
+
+    def _drain_if_readable(self) -> None:
+        if not self.raw.closed and self.raw.get(EVENTS) & READABLE:  # type: ignore[operator]
+            self.drain()
 
     def drain(self) -> None:
         socket = self.raw
         for _ in range(MESSAGES_AT_ONCE):
-            if socket.closed or not socket.get(EVENTS) & READABLE:  # type: ignore[operator]
+            try:
+                frames = [(frame := socket.recv(NOBLOCK, False)).bytes]
+            except zmq.ZMQError:  # None is left, or it is closed.
                 return
-            frames = socket.recv_multipart(NOBLOCK)
+            while frame.more:
+                frames.append((frame := socket.recv(NOBLOCK, False)).bytes)
             try:
                 self._receive(frames)
             except Exception:

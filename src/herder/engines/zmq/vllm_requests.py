@@ -12,7 +12,7 @@ from herder.core.job import Job
 from herder.core.media import Dtype, MediaItem, Tensor
 from herder.core.request import Constraint
 from herder.engines.media_layout import flat_tensors
-from herder.engines.sampling import basic, distribution, least_tokens, token_limit
+from herder.engines.sampling import basic, distribution, least_tokens, once_for_each_kind, token_limit
 from herder.engines.zmq.peer import Ready
 from herder.engines.zmq.xgrammar import unenforceable
 from herder.wire.tensors import Buffer
@@ -22,6 +22,8 @@ PACKED_IDS_SINCE = (0, 34)
 GRAMMAR_BACKEND = "xgrammar"
 """An engine keeps the first one that it is asked for. This one fails on a grammar that it cannot compile,
 where llguidance would end the answer at once, as if it were whole."""
+
+_distribution = once_for_each_kind(distribution)
 
 
 def add(job: Job, ready: Ready, dtype: Dtype) -> list[Buffer]:
@@ -46,9 +48,9 @@ def _sampling(job: Job, ready: Ready) -> dict[str, object]:
     sampling, room = job.sampling, ready.max_model_len - len(job.ids)
     limit = min(token_limit(sampling) or room, room)
     params: dict[str, object] = {
-        **distribution(sampling),
+        **_distribution(sampling),
         "max_tokens": limit,
-        "min_tokens": min(least_tokens(sampling), limit),
+        "min_tokens": sampling.min_tokens and min(least_tokens(sampling), limit),
         "seed": None if sampling.seed is None else sampling.seed % 2**63,
         "logprobs": sampling.logprobs,
         "prompt_logprobs": sampling.prompt_logprobs,

@@ -13,7 +13,7 @@ _DATA_KEYWORDS = ("const", "enum", "default", "examples")
 _NAME_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
 
 
-class Form(enum.Enum):
+class Form(enum.StrEnum):
     """What a reply is made of."""
 
     TEXT = enum.auto()
@@ -34,7 +34,7 @@ def callable_tools(request: Request) -> list[Tool]:
 
 def form_of(request: Request) -> Form:
     choice, constraint = request.tool_choice, request.constraint
-    if not callable_tools(request):
+    if not (request.tools and callable_tools(request)):
         return Form.TEXT
     if choice.mode == "required":
         return Form.ARGUMENTS if choice.names is not None and len(choice.names) == 1 else Form.CALLS
@@ -43,7 +43,10 @@ def form_of(request: Request) -> Form:
 
 def constraint_for(request: Request, syntax: CallSyntax | None) -> Constraint | None:
     """`syntax` is the model's own, if an engine can be told to watch for it."""
-    choice, tools, form = request.tool_choice, callable_tools(request), form_of(request)
+    choice = request.tool_choice
+    if not (request.tools or choice.names or choice.mode == "required"):
+        return request.constraint
+    tools, form = callable_tools(request), form_of(request)
     if unknown := set(choice.names or ()) - {tool.name for tool in request.tools}:
         raise InvalidRequest(
             f"tool_choice names {min(unknown)!r}, which is not in tools.", param="tool_choice"

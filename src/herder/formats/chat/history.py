@@ -14,7 +14,11 @@ def calls_of(message: Message) -> list[ToolCall]:
 def count_malformed(messages: list[Message]) -> int:
     """Empty arguments are how many clients write a call that has none."""
     texts = [part.arguments for message in messages for part in message.parts if type(part) is ToolCall]
-    return sum(bool(text.strip()) and parse_arguments(text) is None for text in texts)
+    return sum(map(_is_malformed, texts))
+
+
+def _is_malformed(arguments: str) -> bool:
+    return bool(arguments.strip()) and parse_arguments(arguments) is None
 
 
 def one_call_a_turn(messages: list[Message]) -> list[Message]:

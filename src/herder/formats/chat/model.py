@@ -1,7 +1,9 @@
 """One chat template with its parsers: everything about a conversation that needs no tokenizer."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from herder.core.errors import InvalidRequest, Unsupported
 from herder.core.request import Constraint, Message, Request, Templating, Tool
@@ -23,8 +25,7 @@ from herder.formats.parsing.syntax import CallSyntax, IdShape, ToolFormat
 from herder.formats.templating.template import ChatTemplate
 
 
-@dataclass(frozen=True)
-class ChatPrompt:
+class ChatPrompt(Struct, frozen=True):
     text: str
     constraint: Constraint | None
     repaired_calls: int
@@ -69,7 +70,12 @@ class ChatModel:
         return text is not None and grammar is not None and unread_text(grammar, text) is not None
 
     def render(self, request: Request) -> ChatPrompt:
-        if callable_tools(request) and self.habits.tool_prompt and not self.habits.shows_tools:
+        if (
+            request.tools
+            and callable_tools(request)
+            and self.habits.tool_prompt
+            and not self.habits.shows_tools
+        ):
             raise Unsupported(
                 "This model's chat template does not show tools to the model. Send none, "
                 "or start the gateway with a --chat-template that does.",
@@ -78,7 +84,7 @@ class ChatModel:
         constraint = constraint_for(request, self._watched_syntax())
         messages = self._fit(request.messages, request.model)
         text = self._render(messages, request.tools, request.templating)
-        if is_constrained(constraint):
+        if constraint and is_constrained(constraint):
             text += self._before_constrained_reply(request, text)
         return ChatPrompt(text, constraint, history.count_malformed(request.messages))
 
@@ -138,7 +144,7 @@ class ChatModel:
             messages = history.one_call_a_turn(messages)
         elif habits.shows_tools and not habits.call_text and (syntax := self.tools.syntax):
             messages = [history.calls_as_text(message, syntax) for message in messages]
-        return reshape_ids(messages, self.id_shape)
+        return messages if self.id_shape == "any" else reshape_ids(messages, self.id_shape)
 
     def _render(self, messages: list[Message], tools: list[Tool], options: Templating) -> str:
         try:

@@ -41,7 +41,7 @@ class ChatTemplate:
             "documents": None,
             **_caller_variables(options),
             "messages": conversation,
-            "tools": [template_tool(tool) for tool in tools] or None,
+            "tools": [*map(template_tool, tools)] or None,
             "add_generation_prompt": options.add_generation_prompt,
         }
         if not options.continue_final_message:
@@ -81,9 +81,8 @@ class ChatTemplate:
 
 def _caller_variables(options: Templating) -> dict[str, Any]:
     variables = options.variables or {}
-    for name in _REQUEST_FIELDS:
-        if name in variables:
-            raise InvalidRequest(f"chat_template_kwargs cannot set '{name}'.", param="chat_template_kwargs")
+    if name := next(filter(variables.__contains__, _REQUEST_FIELDS), None):
+        raise InvalidRequest(f"chat_template_kwargs cannot set '{name}'.", param="chat_template_kwargs")
     effort = options.reasoning_effort
     if effort is None:
         return variables

@@ -52,5 +52,7 @@ class SplitPool(Pool):
     def has_trusted(self) -> bool:
         return self.decode.has_trusted() and self.prefill.has_trusted()
 
-    def candidates(self, objection: Objection, avoid: Collection[Worker] = ()) -> Sequence[Worker]:
-        return self.decode.candidates(objection, avoid)
+    def candidates(
+        self, objection: Objection, avoid: Collection[Worker] = (), strict: bool = True
+    ) -> Sequence[Worker]:
+        return self.decode.candidates(objection, avoid, strict)

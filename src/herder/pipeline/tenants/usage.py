@@ -4,7 +4,7 @@ import logging
 
 from herder.core.call import Call
 from herder.core.events import Usage
-from herder.core.metrics import OVERFLOW, Metrics
+from herder.core.metrics import OVERFLOW, Cell, Metrics
 
 log = logging.getLogger("herder.usage")
 
@@ -19,13 +19,14 @@ class UsageRecords:
         self._named: set[str] = set()
         self._requests = metrics.counter(REQUESTS, "Admitted requests.", "tenant")
         self._tokens = metrics.counter(TOKENS, "Tokens used.", "tenant", "token_type")
+        self._cells = metrics.by_key(self._cells_of)
 
     def record(self, call: Call, model: str, usage: Usage) -> None:
-        tenant = self._label(call.account)
-        self._requests.add((tenant,))
-        self._tokens.add((tenant, "input"), usage.prompt_tokens)
-        self._tokens.add((tenant, "cached"), usage.cached_tokens)
-        self._tokens.add((tenant, "output"), usage.completion_tokens)
+        requests, read, cached, written = self._cells[call.account]
+        requests.value += 1
+        read.value += usage.prompt_tokens
+        cached.value += usage.cached_tokens
+        written.value += usage.completion_tokens
         if self._logged:
             who = {
                 "request_id": call.id,
@@ -39,6 +40,11 @@ class UsageRecords:
                 "output_tokens": usage.completion_tokens,
             }
             log.info("usage", extra=who | tokens)
+
+    def _cells_of(self, account: str) -> list[Cell]:
+        tenant = self._label(account)
+        tokens = (self._tokens.cell((tenant, kind)) for kind in ("input", "cached", "output"))
+        return [self._requests.cell((tenant,)), *tokens]
 
     def _label(self, account: str) -> str:
         if account.startswith("ip:"):

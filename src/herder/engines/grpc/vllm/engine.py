@@ -1,6 +1,6 @@
 """Engines that speak vLLM's gRPC service: vLLM itself, and the built-in engine."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -141,12 +141,11 @@ class VllmGrpc(GrpcEngine):
             {OPTIONS_KEY: msgspec.json.encode(Options(filtered, beams)).decode()} if filtered or beams else {}
         )
 
-    async def _send(self, job: Job, send: Send, read: Reader) -> None:
+    def _send(self, job: Job, send: Send, read: Reader) -> Awaitable[None]:
         rank = self._target.url.rank
         if job.media or job.links:
-            await self._media.deliver(job, rank, self.tensor_options, send, read)
-        else:
-            await send(generate_request(job, rank), read)
+            return self._media.deliver(job, rank, self.tensor_options, send, read)
+        return send(generate_request(job, rank), read)
 
     def _abort_request(self, job_id: str) -> pb.AbortRequest:
         return pb.AbortRequest(request_ids=[job_id])

@@ -5,13 +5,13 @@ import json
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.job import Beam, Job, JobEnd, TokenSink
-from herder.core.request import Constraint
+from herder.core.request import Constraint, Sampling
 from herder.engines.failures import check_finish
 from herder.engines.grpc.packed_ids import add_ids
 from herder.engines.grpc.stream import ChunkStream
 from herder.engines.grpc.vllm.handoff import add_leg, read_receipt
 from herder.engines.logprobs import logprobs_of
-from herder.engines.sampling import INT32_MAX, distribution, least_tokens, token_limit
+from herder.engines.sampling import INT32_MAX, distribution, least_tokens, once_for_each_kind, token_limit
 from herder.wire.batches import MODALITY_NUMBERS
 
 DEFAULT_MAX_LOGPROBS = 20
@@ -19,32 +19,42 @@ DEFAULT_MAX_LOGPROBS = 20
 
 def generate_request(job: Job, rank: int | None = None) -> bytes:
     sampling = job.sampling
-    request = pb.GenerateRequest(request_id=job.id, stream=not sampling.beams, data_parallel_rank=rank)
+    request = pb.GenerateRequest(
+        request_id=job.id,
+        stream=not sampling.beams,
+        data_parallel_rank=rank,
+        sampling_params=_params(sampling),
+    )
     add_ids(request.tokenized, "input_ids", job.ids)
     params = request.sampling_params
-    params.n = 1
-    params.skip_special_tokens = params.spaces_between_special_tokens = True
-    for name, value in distribution(sampling).items():
-        setattr(params, name, value)
-    params.min_tokens = least_tokens(sampling)
-    params.ignore_eos = sampling.ignore_eos
-    params.stop_token_ids.extend(sampling.stop_token_ids)
+    if sampling.min_tokens:
+        params.min_tokens = least_tokens(sampling)
     if (limit := token_limit(sampling)) is not None:
         params.max_tokens = limit
     if sampling.seed is not None:
         params.seed = sampling.seed % INT32_MAX
     if sampling.logit_bias:
         params.logit_bias.update(sampling.logit_bias)
-    if sampling.logprobs is not None:
-        params.logprobs = _table_size(sampling.logprobs)
-    if sampling.prompt_logprobs is not None:
-        params.prompt_logprobs = _table_size(sampling.prompt_logprobs)
     if job.constraint:
         _constrain(params, job.constraint)
     for link in job.links:
         request.media_refs.items.add(modality=MODALITY_NUMBERS[link.modality], url=link.url)
     add_leg(request, job)
     return request.SerializeToString()
+
+
+@once_for_each_kind
+def _params(sampling: Sampling) -> pb.SamplingParams:
+    params = pb.SamplingParams(
+        n=1, skip_special_tokens=True, spaces_between_special_tokens=True, **distribution(sampling)
+    )
+    params.ignore_eos = sampling.ignore_eos
+    params.stop_token_ids.extend(sampling.stop_token_ids)
+    if sampling.logprobs is not None:
+        params.logprobs = _table_size(sampling.logprobs)
+    if sampling.prompt_logprobs is not None:
+        params.prompt_logprobs = _table_size(sampling.prompt_logprobs)
+    return params
 
 
 def _table_size(alternatives: int) -> int:

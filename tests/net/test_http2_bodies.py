@@ -29,7 +29,8 @@ class Wire:
         while data:
             word, flags, stream_id = http2.FRAME_HEAD.unpack_from(data)
             assert word >> 8 <= http2.FRAME_SIZE
-            self.frames.append((stream_id, flags, data[9 : 9 + (word >> 8)]))
+            if word & 0xFF == http2.DATA:
+                self.frames.append((stream_id, flags, data[9 : 9 + (word >> 8)]))
             data = data[9 + (word >> 8) :]
 
     def write(self, data):

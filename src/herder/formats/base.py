@@ -11,6 +11,7 @@ from herder.core.request import Request
 if TYPE_CHECKING:
     from herder.formats.draft import Draft
     from herder.formats.markup import Markup
+    from herder.formats.room import Room
 
 
 class Tokenizer(Protocol):
@@ -56,10 +57,13 @@ class ModelFormat(Protocol):
     @property
     def tokenizer(self) -> Tokenizer: ...
 
-    def render(self, request: Request, markup: "Markup | None" = None) -> list[Prompt]:
+    def render(
+        self, request: Request, markup: "Markup | None" = None, room: "Room | None" = None
+    ) -> list[Prompt]:
         """One prompt for messages, or one for each plain prompt. Safe to call from several threads.
 
         It refuses media. In messages, the tokens that `markup` reserves stay text.
+        A prompt that is far beyond `room` is refused before all of it is tokenized.
         """
 
     def draft(self, request: Request, markup: "Markup") -> "Draft":

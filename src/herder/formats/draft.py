@@ -11,6 +11,7 @@ from herder.core.prompt import Prompt, TokenIds, pack_ids
 from herder.core.request import MediaRef, Request
 from herder.formats.chat.model import ChatModel
 from herder.formats.markup import Markup
+from herder.formats.room import Room
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
 
 
@@ -45,13 +46,13 @@ class Draft:
             waiting[markup.marks[ref.modality].anchor].append(number)
         self._order = [waiting[anchor].popleft() for anchor in found]
 
-    def fill(self, fillings: Sequence[Filling]) -> tuple[Prompt, list[int]]:
+    def fill(self, fillings: Sequence[Filling], room: Room | None = None) -> tuple[Prompt, list[int]]:
         """The prompt, and where each item's body starts in it."""
         markup, chat = self._markup, self._chat
         tokens = [markup.marks[ref.modality].token for _, ref in self._items]
         held = (fillings[n].lead + tokens[n] + fillings[n].trail for n in self._order)
         text = markup.anchors.sub(lambda _: next(held), chat.text)
-        short = markup.encode(self._tokenizer, text, self._add_special_tokens)
+        short = markup.encode(self._tokenizer, text, self._add_special_tokens, room)
         token_ids = {token: self._tokenizer.encode(token)[-1] for token in set(tokens)}
         if sum(map(short.count, set(token_ids.values()))) != len(tokens):
             raise _stray_placeholder()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from herder.core.media import Modality
 from herder.core.prompt import TokenIds
 from herder.core.request import MediaRef, Message, Part, Request, Text, Tool, ToolCall
+from herder.formats.room import Room
 from herder.formats.templating.messages import Anchored, parse_arguments
 from herder.formats.tokenizing.segments import token_pattern
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
@@ -46,7 +47,11 @@ class Markup:
     def uncut(self, text: str) -> str:
         return text.replace(self._cut, "")
 
-    def encode(self, tokenizer: ModelTokenizer, text: str, add_special_tokens: bool) -> TokenIds:
+    def encode(
+        self, tokenizer: ModelTokenizer, text: str, add_special_tokens: bool, room: Room | None = None
+    ) -> TokenIds:
+        if room:
+            room.check_text(text, lambda start: self.encode(tokenizer, start, False))
         first, *others = text.split(self._cut)
         ids = tokenizer.encode(first, add_special_tokens)
         if others:

@@ -18,6 +18,7 @@ from herder.formats.markup import Markup
 from herder.formats.media_probes import probe_markup
 from herder.formats.parts import PartWriter, PlainText
 from herder.formats.reader import TextReader
+from herder.formats.room import Room
 from herder.formats.tokenizing.tokenizer import ModelTokenizer
 
 
@@ -43,16 +44,20 @@ class TemplateFormat:
             msgspec.json.encode([tokenizer.digest, sources, named_tokens, self.media_files], order="sorted")
         )
 
-    def render(self, request: Request, markup: Markup | None = None) -> list[Prompt]:
+    def render(
+        self, request: Request, markup: Markup | None = None, room: Room | None = None
+    ) -> list[Prompt]:
         if request.prompts:
-            return [self._plain_prompt(each, request) for each in request.prompts]
+            return [self._plain_prompt(each, request, room) for each in request.prompts]
         if not request.messages:
             raise InvalidRequest("The request has no messages and no prompt.", param="messages")
         chat = self._replies_to(request).model.render(request)
         add_special_tokens = bool(request.templating.add_special_tokens)
         if markup:
-            ids = markup.encode(self.tokenizer, markup.cut(chat.text), add_special_tokens)
+            ids = markup.encode(self.tokenizer, markup.cut(chat.text), add_special_tokens, room)
         else:
+            if room:
+                room.check_text(chat.text, self.tokenizer.encode)
             ids = self.tokenizer.encode(chat.text, add_special_tokens)
         if not ids:
             raise InvalidRequest(
@@ -88,11 +93,15 @@ class TemplateFormat:
             )
         return replies
 
-    def _plain_prompt(self, content: str | list[int], request: Request) -> Prompt:
+    def _plain_prompt(self, content: str | list[int], request: Request, room: Room | None) -> Prompt:
         if isinstance(content, str):
+            if room:
+                room.check_text(content, self.tokenizer.encode)
             ids = self.tokenizer.encode(content, request.templating.add_special_tokens is not False)
             prompt = Prompt(ids, content, request.constraint, echo=content)
         else:
+            if room:
+                room.check_ids(content)
             ids = self.tokenizer.pack(content)
             # Decoded here, since a long prompt is rendered in a thread and a reader runs on the loop.
             skipped = self.tokenizer.skipped(request.decoding.skip_special_tokens)

@@ -10,6 +10,7 @@ from herder.core.job import Job
 from herder.core.prompt import Prompt
 from herder.core.request import Request, Sampling
 from herder.formats.base import ModelFormat
+from herder.formats.room import over_context
 from herder.pipeline.media_checks import media_objection
 
 UNSTATED_CONTEXT = 2**24
@@ -35,10 +36,7 @@ def too_long(prompt_tokens: int, output_tokens: int, limit: int, param: str) -> 
     if prompt_tokens + output_tokens <= limit:
         return None
     room = f", which leaves no room for {output_tokens} more" if prompt_tokens <= limit else ""
-    message = (
-        f"This model's maximum context length is {limit} tokens, but the prompt has {prompt_tokens}{room}"
-    )
-    return InvalidRequest(message, code="context_length_exceeded", param=param)
+    return over_context(limit, f"{prompt_tokens}{room}", param)
 
 
 def generation_objection(

@@ -168,7 +168,7 @@ class Lanes:
         self, run: Run, format: ModelFormat, rendered: list[Prompt] | None
     ) -> list[tuple[Prompt, Query]]:
         prepared = []
-        for index, prompt in enumerate(rendered or format.render(run.request)):
+        for index, prompt in enumerate(rendered or format.render(run.request, None, run.room())):
             query = Query(
                 run.pool.model, run.call, run.request, prompt.ids, index, prompt.media, prompt.links
             )

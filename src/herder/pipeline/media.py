@@ -63,11 +63,11 @@ class MediaStep:
         request, pool = run.request, run.pool
         model, refs = await self._model_of(format), self._refs(request)
         if not refs:
-            return await self._off_loop(request, partial(format.render, request, model.markup))
+            return await self._off_loop(request, partial(format.render, request, model.markup, run.room()))
         modalities = [ref.modality for ref in refs]
         _insist(pool, lambda info: checks.count_objection(modalities, info.capabilities.media))
         if self._by_worker(request, refs, model, pool):
-            return [await self._with_links(request, refs, format, model, pool)]
+            return [await self._with_links(run, refs, format, model)]
         recipes, draft = self._recipes(request, refs, model), await self._draft(request, refs, format, model)
         tokens = nbytes = 0
 
@@ -85,7 +85,8 @@ class MediaStep:
         items = await _for_each(request, refs, prepare)
         await self.budget.take(nbytes)
         run.media_bytes += nbytes
-        prompt, offsets = await self._off_loop(request, partial(draft.fill, [each.layout for each in items]))
+        layouts = [each.layout for each in items]
+        prompt, offsets = await self._off_loop(request, partial(draft.fill, layouts, run.room()))
         media = sorted(map(Prepared.at, items, offsets), key=lambda item: item.span.offset)
         return [replace(prompt, media=media)]
 
@@ -128,10 +129,10 @@ class MediaStep:
         return mode == "worker" or any(worker.info.capabilities.media.link_schemes for worker in pool.members)
 
     async def _with_links(
-        self, request: Request, refs: list[MediaRef], format: ModelFormat, model: MediaModel, pool: Pool
+        self, run: Run, refs: list[MediaRef], format: ModelFormat, model: MediaModel
     ) -> Prompt:
         """A worker is given a web address only if the guard would have let any through."""
-        settings = self._settings
+        settings, request, pool = self._settings, run.request, run.pool
         unguarded = settings.mm_allow_private_media_hosts and not settings.mm_allowed_media_domains
         as_data = not unguarded or not pool.objection(_takes_links(["data"]))
         _insist(pool, _takes_links(["data"] if as_data else [checks.scheme_of(ref.url) for ref in refs]))
@@ -151,7 +152,7 @@ class MediaStep:
 
         links = await _for_each(request, refs, link)
         layouts = [model.unexpanded(ref.modality) for ref in refs]
-        prompt, offsets = await self._off_loop(request, partial(draft.fill, layouts))
+        prompt, offsets = await self._off_loop(request, partial(draft.fill, layouts, run.room()))
         placed = (replace(each, offset=offset) for each, offset in zip(links, offsets, strict=True))
         return replace(prompt, links=sorted(placed, key=lambda each: each.offset))
 

@@ -7,6 +7,7 @@ from herder.core.errors import HerderError
 from herder.fleet.member import Member
 from herder.fleet.worker import Worker
 from herder.formats.base import ModelFormat
+from herder.pipeline.jobs import UNSTATED_CONTEXT, context_length
 
 Objection = Callable[[EngineInfo], HerderError | None]
 """Why a worker of this kind could never serve a request, if it could not."""
@@ -37,6 +38,9 @@ class Pool:
     @property
     def ready(self) -> bool:
         return bool(self.available)
+
+    def longest_context(self, format: ModelFormat) -> int:
+        return max((context_length(kind, format) for kind in self._kinds), default=UNSTATED_CONTEXT)
 
     def objection(self, objection: Objection) -> HerderError | None:
         """Set if none of its workers, up or down, could serve the request."""

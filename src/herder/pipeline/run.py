@@ -9,7 +9,11 @@ from herder.core.events import Usage
 from herder.core.request import Request
 from herder.fleet.member import ANY_MODEL
 from herder.fleet.worker import Worker
+from herder.formats.room import Room
 from herder.pipeline.pool import Pool
+
+EXACTLY_COUNTED_BYTES = 2**20
+"""Up to here a prompt is tokenized whole in a few tens of milliseconds, so a refusal gives its length."""
 
 
 class Run(Struct, eq=False):
@@ -37,6 +41,12 @@ class Run(Struct, eq=False):
         """What this worker calls the model."""
         name = self.pool.own_names[worker]
         return self.request.model if name == ANY_MODEL else name
+
+    def room(self) -> Room | None:
+        if self.size <= EXACTLY_COUNTED_BYTES or not (format := self.pool.format):
+            return None
+        param = "messages" if self.request.messages else "prompt" if self.generates else "input"
+        return Room(self.pool.longest_context(format), param)
 
     def saw_output(self) -> None:
         if self.first_output is None:

@@ -22,7 +22,8 @@ _TOO_LONG = "prompt is too long"
 """Claude Code compacts its history when an error opens with these words, and reads the figures after them."""
 _LIMIT = re.compile(r"(?:length is|length of|length \(|limit of) ?(\d+)")
 _LENGTH = re.compile(
-    r"(?:prompt has|resulted in|input \(|prompt \(length) ?(\d+)|(\d+) (?:input tokens|in the messages)"
+    r"(?:prompt has( at least)?|resulted in|input \(|prompt \(length) ?(\d+)"
+    r"|(\d+) (?:input tokens|in the messages)"
 )
 
 
@@ -41,6 +42,6 @@ def _too_long(message: str) -> str:
     if message.startswith(_TOO_LONG):
         return message
     limit, length = _LIMIT.search(message), _LENGTH.search(message)
-    if limit and length and int(tokens := length[1] or length[2]) > int(limit[1]):
-        return f"{_TOO_LONG}: {tokens} tokens > {limit[1]} maximum"
+    if limit and length and int(tokens := length[2] or length[3]) > int(limit[1]):
+        return f"{_TOO_LONG}:{length[1] or ''} {tokens} tokens > {limit[1]} maximum"
     return f"{_TOO_LONG}: {message}"

@@ -46,6 +46,9 @@ class SplitPool(Pool):
     def ready(self) -> bool:
         return bool(self.available and (self.encode.available or not self._settings.epd_disaggregation))
 
+    def longest_context(self, format: ModelFormat) -> int:
+        return min(self.decode.longest_context(format), self.prefill.longest_context(format))
+
     def objection(self, objection: Objection) -> HerderError | None:
         return self.decode.objection(objection) or self.prefill.objection(objection)
 

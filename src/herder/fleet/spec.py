@@ -26,9 +26,11 @@ class HealthSpec(Struct, kw_only=True, omit_defaults=True):
     drain_settle_secs: Annotated[float, Meta(ge=0)] | None = None
 
 
-class ModelSpec(Struct, kw_only=True):
+class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     id: str
     aliases: list[str] = field(default_factory=list)
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
 
 
 class WorkerSpec(Struct, kw_only=True):

@@ -9,6 +9,7 @@ from herder.core.prompt import Prompt, TokenIds
 from herder.core.request import Request
 
 if TYPE_CHECKING:
+    from herder.formats.chat.options import ChatOptions
     from herder.formats.draft import Draft
     from herder.formats.markup import Markup
     from herder.formats.room import Room
@@ -56,6 +57,9 @@ class ModelFormat(Protocol):
 
     @property
     def tokenizer(self) -> Tokenizer: ...
+
+    def with_options(self, options: "ChatOptions") -> "ModelFormat":
+        """With other parsers. It shares the tokenizer and the fingerprint, and is quick to make."""
 
     def render(
         self, request: Request, markup: "Markup | None" = None, room: "Room | None" = None

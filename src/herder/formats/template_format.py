@@ -1,5 +1,6 @@
 """The format of a model that has a tokenizer and, for chat, Jinja templates."""
 
+import copy
 from collections.abc import Mapping
 
 import msgspec
@@ -11,6 +12,7 @@ from herder.core.prompt import Prompt
 from herder.core.request import Request
 from herder.formats.base import Reader
 from herder.formats.chat.model import ChatModel
+from herder.formats.chat.options import ChatOptions
 from herder.formats.chat.replies import Replies
 from herder.formats.config import ModelConfig
 from herder.formats.draft import Draft
@@ -28,8 +30,7 @@ class TemplateFormat:
     ) -> None:
         self.tokenizer = tokenizer
         added = tokenizer.added_tokens
-        special = {text: token for text, token in added.items() if token in tokenizer.vocabulary.special_ids}
-        self._replies = {name: Replies(chat, special) for name, chat in chats.items()}
+        self._replies = _replies(chats, tokenizer)
         named_tokens = config.named_tokens()
         ends = [named_tokens.get("eos_token"), *(text for chat in chats.values() for text in chat.end_tokens)]
         self.eos_token_ids = frozenset(
@@ -43,6 +44,12 @@ class TemplateFormat:
         self.fingerprint = xxhash.xxh3_128_hexdigest(
             msgspec.json.encode([tokenizer.digest, sources, named_tokens, self.media_files], order="sorted")
         )
+
+    def with_options(self, options: ChatOptions) -> "TemplateFormat":
+        other, added = copy.copy(self), self.tokenizer.added_tokens
+        chats = {name: each.model.with_options(options, added) for name, each in self._replies.items()}
+        other._replies = _replies(chats, self.tokenizer)
+        return other
 
     def render(
         self, request: Request, markup: Markup | None = None, room: Room | None = None
@@ -111,3 +118,9 @@ class TemplateFormat:
         if not content or not ids:
             raise InvalidRequest("The prompt is empty.", param="prompt")
         return prompt
+
+
+def _replies(chats: Mapping[str, ChatModel], tokenizer: ModelTokenizer) -> dict[str, Replies]:
+    special_ids = tokenizer.vocabulary.special_ids
+    special = {text: token for text, token in tokenizer.added_tokens.items() if token in special_ids}
+    return {name: Replies(chat, special) for name, chat in chats.items()}

@@ -9,6 +9,7 @@ from herder.fleet.member import ANY_MODEL, Member
 from herder.fleet.registry import Fleet
 from herder.formats.base import ModelFormat
 from herder.pipeline.format_loader import FormatLoader
+from herder.pipeline.parser_choice import ParserChoice
 from herder.pipeline.pool import Pool
 from herder.pipeline.split.pool import SplitPool
 from herder.settings.gateway import GatewaySettings
@@ -27,6 +28,7 @@ class Catalog:
         self._settings = settings
         self._fleet = fleet
         self._formats = formats
+        self._parsers = ParserChoice(settings)
         self._flagged_aliases = dict(map(_parse_alias, settings.model_alias))
         self._version = -1
         self._aliases: dict[str, str] = {}
@@ -107,12 +109,12 @@ class Catalog:
     async def format_for(self, name: str | None) -> ModelFormat:
         """For work that needs the tokenizer alone. That of workers which take text is loaded on first use."""
         if added := self._formats.added.format_named(name):
-            return added
+            return self._parsers.applied(added, name or "")
         if self._formats.flagged and not self.names():
             return self._formats.flagged
         model = self.resolve(name)
         if added := self._formats.added.format_named(model):
-            return added
+            return self._parsers.applied(added, model)
         pools = await self.pools(model)
         if format := next((pool.format for pool in pools if pool.format), self._formats.flagged):
             return format
@@ -144,6 +146,7 @@ class Catalog:
         self._version = self._fleet.version
         self._aliases = dict(self._flagged_aliases)
         self._by_model = {}
+        self._parsers.follow(self._fleet.members.values())
         groups: dict[PoolKey, list[Member]] = defaultdict(list)
         encoders: dict[str, list[Member]] = defaultdict(list)
         for member in self._fleet.members.values():
@@ -156,7 +159,8 @@ class Catalog:
                 if member.engine and worker.role == "encode":
                     encoders[model].append(member)
                 elif member.engine and (format or not takes_tokens):
-                    groups[model, format, worker.role != "regular"].append(member)
+                    parsed = format and self._parsers.applied(format, model)
+                    groups[model, parsed, worker.role != "regular"].append(member)
         _join_lanes(groups)
         for key in self._pools.keys() - groups.keys():
             self._pools.pop(key).fill([])

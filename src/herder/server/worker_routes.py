@@ -13,6 +13,7 @@ from herder.engines.urls import ConnectionMode
 from herder.fleet.member import Member
 from herder.fleet.registry import Fleet
 from herder.fleet.spec import WorkerSpec
+from herder.pipeline.parser_choice import unknown_parser
 from herder.server.services import Services
 from herder.server.visit import Access, Route, Visit
 
@@ -47,13 +48,13 @@ def _view(member: Member) -> dict[str, object]:
     worker, spec, info = member.worker, member.worker.spec, member.worker.info
     can = info.capabilities
     kinds = ["chat", "completions", "responses", "tools"] * can.generates + ["embeddings"] * can.embeds
-    aliases = {model.id: model.aliases for model in spec.models}
+    cards = {model.id: msgspec.to_builtins(model) for model in spec.models}
     view: dict[str, object] = {
         "id": worker.id,
         "model_id": member.model,
         "url": worker.url,
         "models": [
-            {"id": name, "aliases": aliases.get(name, []), "model_type": kinds} for name in member.names
+            {"id": name, "aliases": [], **cards.get(name, {}), "model_type": kinds} for name in member.names
         ],
         "worker_type": worker.role,
         "connection_mode": member.connection_mode,
@@ -105,9 +106,12 @@ def _spec(fields: dict[str, Any]) -> WorkerSpec:
         if isinstance(fields.get(key), str):
             fields[key] = fields[key].strip().lower()
     try:
-        return msgspec.convert(fields, WorkerSpec, strict=False)
+        spec = msgspec.convert(fields, WorkerSpec, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"Invalid worker: {error}") from None
+    if problem := unknown_parser(spec):
+        raise InvalidRequest(f"Invalid worker: {problem}")
+    return spec
 
 
 def _accepted(visit: Visit, member: Member, message: str, **more: str) -> None:

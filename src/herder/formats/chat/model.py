@@ -1,5 +1,6 @@
 """One chat template with its parsers: everything about a conversation that needs no tokenizer."""
 
+import copy
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -52,8 +53,17 @@ class ChatModel:
     def __init__(self, template: ChatTemplate, options: ChatOptions, tokens: Collection[str] = ()) -> None:
         """`tokens` are the tokenizer's added tokens."""
         self.template = template
-        self.options = options
         self.habits = observe(template)
+        self._take(options, tokens)
+
+    def with_options(self, options: ChatOptions, tokens: Collection[str]) -> "ChatModel":
+        """The template is not probed again."""
+        other = copy.copy(self)
+        other._take(options, tokens)
+        return other
+
+    def _take(self, options: ChatOptions, tokens: Collection[str]) -> None:
+        self.options = options
         self._choose_parsers(tokens)
         self.id_shape: IdShape = "short" if self.habits.needs_short_ids else self.tools.ids
 

@@ -24,11 +24,12 @@ def chat_options(settings: ParserSettings) -> ChatOptions:
     tools, reasoning = _name(settings.tool_call_parser), _name(settings.reasoning_parser)
     if settings.parser == "symphony" and (family := tools or reasoning) in SYMPHONY_NAMES:
         tools, reasoning = tools or family, reasoning or family
-    for flag, name, find in (("tool-call", tools, tool_format), ("reasoning", reasoning, thought_format)):
-        try:
-            find(name or "passthrough")
-        except LookupError as error:
-            raise SetupError(f"--{flag}-parser: {error}") from None
+    for flag, kind, name in (
+        ("tool-call", "tool_parser", tools),
+        ("reasoning", "reasoning_parser", reasoning),
+    ):
+        if problem := parser_problem(kind, name):
+            raise SetupError(f"--{flag}-parser: {problem}")
     folding = {}
     for entry in settings.late_system_messages:
         model, _, choice = entry.rpartition("=")
@@ -36,6 +37,16 @@ def chat_options(settings: ParserSettings) -> ChatOptions:
             raise SetupError(f"--late-system-messages takes keep, fold or MODEL=either, but got {entry!r}")
         folding[model.strip()] = _name(choice) == "fold"
     return ChatOptions(tools, reasoning, folding)
+
+
+def parser_problem(kind: str, name: str | None) -> str | None:
+    """`kind` is `tool_parser` or `reasoning_parser`."""
+    find = tool_format if kind == "tool_parser" else thought_format
+    try:
+        find(_name(name) or "passthrough")
+    except LookupError as error:
+        return str(error)
+    return None
 
 
 def _name(text: str | None) -> str | None:

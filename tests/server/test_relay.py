@@ -140,3 +140,15 @@ async def test_the_generation_probe_fails_unless_some_api_answers(bare):
     replies["/v1/embeddings"] = b"200 OK\r\n\r\n{}"
 
     assert (await client.get("/health_generate")).status == 200
+
+
+async def test_a_generate_prompt_counts_once_however_many_choices_it_has(rig):
+    worker = await rig.worker("http", runtime="sglang")
+    client = await rig.gateway(worker)
+
+    sampling = {"n": 3, "max_new_tokens": 2, "ignore_eos": True}
+    reply = await client.post("/generate", {"input_ids": [[300] * 5, [301] * 7], "sampling_params": sampling})
+
+    assert [result["meta_info"]["prompt_tokens"] for result in reply.data] == [5, 5, 5, 7, 7, 7]
+    await client.until_metric("smg_router_tokens_total", 12, token_type="output")
+    assert await client.metric("smg_router_tokens_total", token_type="input") == 5 + 7

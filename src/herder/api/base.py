@@ -64,8 +64,11 @@ class Relayable(ABC):
     def watch(self, request: Request) -> StreamWatch: ...
 
     @abstractmethod
-    def read_usage(self, body: bytes) -> Usage:
-        """The usage in a relayed reply that was not streamed; zeros if it has none."""
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
+        """The usage in a relayed reply that was not streamed; zeros if it has none.
+
+        `n` is the number of choices that were asked for each prompt.
+        """
 
 
 class Dialect(Relayable, Generic[ExchangeT]):

@@ -120,6 +120,6 @@ class OpenAIDialect(Dialect[ExchangeT]):
     def watch(self, request: Request) -> StreamWatch:
         return ChunkWatch(request.choices)
 
-    def read_usage(self, body: bytes) -> Usage:
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
         reply = decode_reply(body, _REPLY)
         return usage_of(reply and reply.usage)

@@ -90,7 +90,7 @@ class RerankDialect(OpenAIDialect[RerankExchange]):
         request = Request(model=fields.model(), prompts=[query] if type(query) is str else [])
         return RerankExchange(request, documents, top_n or top_k, fields.flag("return_documents", True), rid)
 
-    def read_usage(self, body: bytes) -> Usage:
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
         ranking = _read_ranking(body)
         return _usage_of(ranking) if ranking else Usage()
 

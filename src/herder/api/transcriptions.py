@@ -76,5 +76,5 @@ class Transcriptions(Relayable):
     def watch(self, request: Request) -> StreamWatch:
         return TranscriptWatch()
 
-    def read_usage(self, body: bytes) -> Usage:
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
         return audio_usage_of((decode_reply(body, _OBJECT) or {}).get("usage"))

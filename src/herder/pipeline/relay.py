@@ -180,7 +180,9 @@ class _Reply:
         self._original.output.send(body, self._status, content_type)
 
     def usage(self) -> Usage:
-        return self._watch.usage() if self._watch else self._original.dialect.read_usage(self._pieces[0])
+        if self._watch:
+            return self._watch.usage()
+        return self._original.dialect.read_usage(self._pieces[0], self._run.request.n)
 
     def _collect(self, data: bytes) -> None:
         self._pieces.append(data)

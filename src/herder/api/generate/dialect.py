@@ -71,8 +71,8 @@ class GenerateDialect(Dialect[GenerateExchange]):
     def watch(self, request: Request) -> StreamWatch:
         return GenerateWatch(request.choices, request.n)
 
-    def read_usage(self, body: bytes) -> Usage:
-        return read_usage(body)
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
+        return read_usage(body, n)
 
 
 def _read_prompts(fields: Fields) -> tuple[list[str | list[int]], bool]:

@@ -1,6 +1,6 @@
 """What the relay lane reads from `/generate` replies."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -29,18 +29,22 @@ _EVENT = msgspec.json.Decoder(_Result)
 _REPLY: msgspec.json.Decoder[_Result | list[_Result]] = msgspec.json.Decoder(_Result | list[_Result])
 
 
-def _total(metas: Iterable[_Meta]) -> Usage:
+def _total(metas: Mapping[int, _Meta], n: int) -> Usage:
+    """`metas` go by choice. Each of a prompt's `n` choices reports that prompt, which counts once."""
     total = Usage()
-    for meta in metas:
-        counts = (meta.prompt_tokens, meta.completion_tokens, meta.cached_tokens, meta.reasoning_tokens)
-        total.add(Usage(*map(token_count, counts)))
+    for meta in metas.values():
+        total.completion_tokens += token_count(meta.completion_tokens)
+        total.reasoning_tokens += token_count(meta.reasoning_tokens)
+    for meta in {index // n: meta for index, meta in metas.items()}.values():
+        total.prompt_tokens += token_count(meta.prompt_tokens)
+        total.cached_tokens += token_count(meta.cached_tokens)
     return total
 
 
-def read_usage(body: bytes) -> Usage:
+def read_usage(body: bytes, n: int) -> Usage:
     reply = decode_reply(body, _REPLY)
     results = reply if isinstance(reply, list) else [reply]
-    return _total(result.meta_info for result in results if result and result.meta_info)
+    return _total({index: each.meta_info for index, each in enumerate(results) if each and each.meta_info}, n)
 
 
 class GenerateWatch(DoneWatch):
@@ -53,9 +57,7 @@ class GenerateWatch(DoneWatch):
         self._results = 0
 
     def usage(self) -> Usage:
-        usage = _total(self._latest.values())
-        prompts = _total({index // self._n: meta for index, meta in self._latest.items()}.values())
-        usage.prompt_tokens, usage.cached_tokens = prompts.prompt_tokens, prompts.cached_tokens
+        usage = _total(self._latest, self._n)
         usage.completion_tokens = usage.completion_tokens or self._results
         return usage
 

@@ -39,7 +39,7 @@ class MessagesDialect(Dialect[MessagesExchange]):
     def watch(self, request: Request) -> StreamWatch:
         return MessagesWatch()
 
-    def read_usage(self, body: bytes) -> Usage:
+    def read_usage(self, body: bytes, n: int = 1) -> Usage:
         return reply_usage(body)
 
 

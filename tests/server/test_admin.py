@@ -47,6 +47,19 @@ async def test_a_worker_is_added_described_changed_and_removed(rig, protocol):
     assert await client.metric("smg_worker_requests_total") == 0
 
 
+async def test_a_model_shows_its_context_length_once_the_worker_has_stated_it(rig, protocol):
+    worker = await rig.worker(protocol, context_length=777)
+    client = await rig.gateway(worker)
+    gone = await rig.worker(protocol)
+    await gone.stop()
+    await client.post("/workers", {"url": gone.url, "model_id": "sim"})
+
+    (known,), (unknown,) = (each["models"] for each in await client.workers())
+
+    assert (known["id"], known["context_length"]) == ("sim", 777)
+    assert "context_length" not in unknown
+
+
 async def test_a_url_without_a_scheme_is_probed(rig, protocol):
     worker = await rig.worker(protocol)
 

@@ -48,14 +48,15 @@ def _view(member: Member) -> dict[str, object]:
     worker, spec, info = member.worker, member.worker.spec, member.worker.info
     can = info.capabilities
     kinds = ["chat", "completions", "responses", "tools"] * can.generates + ["embeddings"] * can.embeds
+    facts: dict[str, object] = {"model_type": kinds}
+    if info.context_length:
+        facts["context_length"] = info.context_length
     cards = {model.id: msgspec.to_builtins(model) for model in spec.models}
     view: dict[str, object] = {
         "id": worker.id,
         "model_id": member.model,
         "url": worker.url,
-        "models": [
-            {"id": name, "aliases": [], **cards.get(name, {}), "model_type": kinds} for name in member.names
-        ],
+        "models": [{"id": name, "aliases": []} | cards.get(name, {}) | facts for name in member.names],
         "worker_type": worker.role,
         "connection_mode": member.connection_mode,
         "runtime_type": info.runtime if member.engine else spec.runtime_type or info.runtime,

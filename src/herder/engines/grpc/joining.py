@@ -1,11 +1,25 @@
 """The tensors of one or more items of a modality, joined along their leading axis. No bytes are touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Protocol
 
 from herder.core.media import Dtype, MediaItem, Modality, Tensor
 from herder.wire.shipment import Outgoing
 from herder.wire.tensors import BadTensor, Buffer, joined_shape, padded
+
+
+class Tensors(Protocol):
+    @property
+    def encoder_input(self) -> Outgoing | None: ...
+
+    @property
+    def side_tensors(self) -> dict[str, Outgoing]: ...
+
+
+def tensors_of(groups: Iterable[Tensors]) -> list[Outgoing]:
+    tensors = (each for group in groups for each in (group.encoder_input, *group.side_tensors.values()))
+    return [each for each in tensors if each is not None]
 
 
 def check_placeholders(items: Sequence[MediaItem]) -> None:

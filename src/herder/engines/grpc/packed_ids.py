@@ -4,9 +4,9 @@ import numpy as np
 from google.protobuf.message import Message
 
 from herder.core.prompt import TokenIds
+from herder.engines.grpc.framing import LENGTH_DELIMITED
 
 FIRST_THREE_CONTINUE = 0x00808080
-LENGTH_DELIMITED = 2
 FEW = 256
 """For fewer ids, calling NumPy costs more than it saves."""
 

@@ -18,9 +18,10 @@ from herder.core.job import Job, TokenSink
 from herder.core.media import MediaItem
 from herder.engines.failures import WorkerErrors
 from herder.engines.grpc.framing import field
+from herder.engines.grpc.joining import tensors_of
 from herder.engines.grpc.scheduler import SchedulerEngine, SchedulerStream, meeting
 from herder.engines.grpc.service import Reader, Send
-from herder.engines.grpc.tokenspeed.media import encode_items, itemized, media_support, tensors_of
+from herder.engines.grpc.tokenspeed.media import encode_items, itemized, media_support
 from herder.engines.grpc.tokenspeed.stream import DeltaStream, stream_kind
 from herder.engines.handoffs import new_room
 from herder.engines.sampling import CONSTRAINTS

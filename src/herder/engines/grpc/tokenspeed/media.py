@@ -48,11 +48,6 @@ def itemized(media: Sequence[MediaItem], dtype: Dtype | None) -> list[Item]:
     ]
 
 
-def tensors_of(items: Iterable[Item]) -> list[Outgoing]:
-    tensors = (each for item in items for each in (item.encoder_input, *item.side_tensors.values()))
-    return [each for each in tensors if each is not None]
-
-
 def encode_items(items: Iterable[Item], payloads: Iterable[Payload]) -> list[Buffer]:
     """An encoded `MultimodalInputs`, with `payloads` in the order of `tensors_of`."""
     remaining = iter(payloads)

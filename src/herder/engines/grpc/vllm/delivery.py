@@ -7,10 +7,11 @@ from herder.core.job import Job
 from herder.core.media import Dtype
 from herder.engines.base import TensorOptions
 from herder.engines.grpc.delivery import TensorDelivery
+from herder.engines.grpc.joining import tensors_of
 from herder.engines.grpc.service import Reader, Send
 from herder.engines.grpc.vllm.generate import generate_request
 from herder.engines.grpc.vllm.handoff import needs_pixels
-from herder.engines.grpc.vllm.media import batches, encode_batches, tensors_of
+from herder.engines.grpc.vllm.media import batches, encode_batches
 from herder.wire.shipment import Payload
 from herder.wire.tensors import Buffer
 

@@ -53,11 +53,6 @@ def batches(items: Sequence[MediaItem], dtype: Dtype | None) -> list[Batch]:
     return [_batch(group, dtype) if dtype else _bare_batch(group) for group in groups if group]
 
 
-def tensors_of(all_batches: Iterable[Batch]) -> list[Outgoing]:
-    tensors = (each for batch in all_batches for each in (batch.encoder_input, *batch.side_tensors.values()))
-    return [each for each in tensors if each is not None]
-
-
 def encode_batches(all_batches: Sequence[Batch], payloads: Iterable[Payload]) -> list[Buffer]:
     """Fields to append to an encoded `GenerateRequest`, with `payloads` in the order of `tensors_of`."""
     remaining = iter(payloads)

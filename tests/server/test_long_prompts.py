@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from tests.server.split.fleets import open_fleet
+
 TEXT = "word " * 220_000
 TURNS = [{"role": "user", "content": TEXT}]
 
@@ -29,6 +31,14 @@ async def test_the_refusal_gives_a_lower_bound(client, path, body, param):
     error = reply.data["error"]
     assert (reply.status, error["code"], error["param"]) == (400, "context_length_exceeded", param)
     assert re.search(r"length is 128 tokens, but the prompt has at least \d+ tokens$", error["message"])
+
+
+async def test_split_workers_refuse_early_too(rig):
+    fleet = await open_fleet(rig, "vllm-grpc", options={"context_length": 64})
+
+    reply = await fleet.client.chat(messages=TURNS)
+
+    assert "is 64 tokens, but the prompt has at least" in reply.data["error"]["message"]
 
 
 async def test_ids_are_refused_with_their_number(client):

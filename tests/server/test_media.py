@@ -263,6 +263,13 @@ async def test_the_workers_limits_are_known_before_a_fetch(serve, origin):
     assert not worker.calls
 
 
+async def test_a_text_far_beyond_the_context_is_refused_from_its_start(serve):
+    _, client = await serve(worker_options={"context_length": 100})
+    text = {"type": "text", "text": "word " * 220_000}
+    for content in ([text], [part(png()), text]):
+        assert "is 100 tokens, but the prompt has at least" in refusal(await ask(client, *content))
+
+
 async def test_decoding_stops_once_the_context_is_full(serve):
     _, client = await serve(worker_options={"context_length": 100})
     reply = await ask(client, *(part(png((shade, 0, 0), (256, 256))) for shade in range(50)))

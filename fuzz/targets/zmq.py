@@ -6,7 +6,6 @@ from array import array
 from functools import cache
 
 import msgspec
-import zmq
 
 from fuzz.fake_peer import run
 from herder.core.call import Flow
@@ -64,7 +63,7 @@ def _check_scores(logprobs):
 @cache
 def _link():
     """Its sockets are never bound."""
-    link = Link(zmq.Context.instance(), "unbound", count=1, silence=1)
+    link = Link("unbound", count=1, silence=1)
     link.handshake_address = "no address"
     return link
 
@@ -81,7 +80,7 @@ async def _deliver(engine, frames):
     peer.running.update(link.streams.values())
     logging.disable(logging.WARNING)
     try:
-        link._deliver(frames)
+        link._deliver(b"", frames)
     finally:
         logging.disable(logging.NOTSET)
     futures = [link.calls[1][1], *(stream.done for stream in peer.running)]

@@ -62,7 +62,7 @@ def padded_reply():
 
 
 @given(st.lists(st.integers(0, len(padded_reply()))))
-def test_any_split_gives_the_same_events(cuts):
+async def test_any_split_gives_the_same_events(cuts):
     data, peer = padded_reply(), Peer()
     bounds = [0, *sorted(cuts), len(data)]
 
@@ -76,7 +76,7 @@ FRAMES = st.builds(frame, st.integers(0, 10), st.integers(0, 255), st.integers(0
 
 
 @given(st.lists(FRAMES | st.binary(max_size=12), max_size=8))
-def test_whatever_comes_the_stream_ends_exactly_once(pieces):
+async def test_whatever_comes_the_stream_ends_exactly_once(pieces):
     peer = Peer()
 
     for piece in pieces:
@@ -88,7 +88,7 @@ def test_whatever_comes_the_stream_ends_exactly_once(pieces):
     assert endings == peer.events[-1:] != []
 
 
-def test_a_stream_that_goaway_leaves_out_is_reset():
+async def test_a_stream_that_goaway_leaves_out_is_reset():
     peer = Peer()
 
     peer.connection.data_received(frame(http2.GOAWAY, 0, 0, bytes(8)))

@@ -39,7 +39,7 @@ class Connector:
     async def close(self) -> None:
         await self.tensors.close()
         if self._links:
-            await self._links.close()
+            self._links.close()
 
     def hold(self, url: WorkerUrl) -> Callable[[], None]:
         """Until the result is called, what the gateway binds for this worker stays bound."""

@@ -15,6 +15,7 @@ from typing import Protocol
 from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
 
 from herder.net.endpoint import NetworkError, as_transport
+from herder.net.outbox import Outbox
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 FRAME_HEAD = struct.Struct(">IBI")
@@ -156,7 +157,7 @@ class Http2Connection(asyncio.Protocol):
         size = sum(map(len, unsent))
         if size <= FRAME_SIZE and size <= self._send_window and size <= self._initial_send_window:
             self._send_window -= size
-            self._transport.write(b"".join([opening, FRAME_HEAD.pack(size << 8, END_STREAM, id), *unsent]))
+            self._outbox.post(b"".join([opening, FRAME_HEAD.pack(size << 8, END_STREAM, id), *unsent]))
             unsent.clear()
         else:
             stream.send_window, stream.unsent, stream.unsent_bytes = self._initial_send_window, unsent, size
@@ -179,12 +180,14 @@ class Http2Connection(asyncio.Protocol):
         self.greeted.set()
         streams, self._streams = self._streams, {}
         self._blocked.clear()
+        self._outbox.flush()
         self._transport.abort()
         for stream in streams.values():
             stream.receiver.ended(NetworkError(reason))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = as_transport(transport)
+        self._outbox = Outbox(self._transport)
         self._transport.write(PREFACE)
         self._send(SETTINGS, 0, 0, SETTING.pack(Setting.ENABLE_PUSH, 0))
         self._send(WINDOW_UPDATE, 0, 0, WORD.pack(CONNECTION_WINDOW - DEFAULT_WINDOW))
@@ -317,6 +320,7 @@ class Http2Connection(asyncio.Protocol):
         for stream_id in [each for each in self._streams if each > last_id]:
             self._reset(stream_id, "it is shutting down")
         if not self._streams:
+            self._outbox.flush()
             self._transport.close()
 
     def _unblock_soon(self) -> None:
@@ -331,6 +335,7 @@ class Http2Connection(asyncio.Protocol):
 
     def _send_body(self, stream: Stream, opening: Sequence[bytes] = ()) -> None:
         """The frames of `opening` go first, in the same system call."""
+        self._outbox.flush()
         allowed = min(stream.unsent_bytes, BURST, self._send_window, stream.send_window)
         waits = self._congested and stream.unsent_bytes > FRAME_SIZE
         if allowed <= 0 or waits or self._transport.is_closing():
@@ -372,11 +377,11 @@ class Http2Connection(asyncio.Protocol):
         del self._streams[stream.id]
         self._blocked.pop(stream.id, None)
         if not self.accepting and not self._streams:
+            self._outbox.flush()
             self._transport.close()
 
     def _send(self, kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> None:
-        if not self._transport.is_closing():
-            self._transport.write(frame(kind, flags, stream_id, payload))
+        self._outbox.post(frame(kind, flags, stream_id, payload))
 
 
 def _continued(stream_id: int, block: bytes) -> bytes:

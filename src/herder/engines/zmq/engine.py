@@ -58,7 +58,6 @@ class ZmqEngine:
         )
 
     async def check_health(self) -> None:
-        self._link.probe()
         for peer in self._peers():
             if peer.running and time.monotonic() - peer.heard > LONGEST_SILENCE_SECS:
                 raise WorkerError(f"The engine has sent nothing for {LONGEST_SILENCE_SECS} s", status=504)

@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
-import zmq
 
 from herder.core.errors import Fault, SetupError, WorkerError
 from herder.engines.zmq.peer import Peer, Ready, Stream
-from herder.engines.zmq.sockets import Socket
+from herder.net.zmtp import Socket
 from herder.wire.tensors import Buffer
 from herder.wire.zmq_addresses import socket_files
 
@@ -24,9 +24,7 @@ log = logging.getLogger(__name__)
 
 ADD, ABORT, UTILITY = b"\x00", b"\x01", b"\x03"
 ENGINE_DEAD = b"ENGINE_CORE_DEAD"
-HEARTBEAT_MS = 1000
-PROBE_DELAYS = (0.02, 0.2, 1.0)
-"""The socket learns which peer has gone a little after it tells that one has."""
+MAX_OUTPUT_BYTES = MAX_UNSENT_BYTES = 2**30
 MAX_HANDSHAKE_BYTES = 2**20
 
 
@@ -41,9 +39,7 @@ def gone(cause: str, dispatched: bool = True) -> WorkerError:
 
 
 class Link:
-    def __init__(
-        self, context: zmq.Context[zmq.Socket[bytes]], path: str, count: int, silence: float
-    ) -> None:
+    def __init__(self, path: str, count: int, silence: float) -> None:
         self._files = socket_files(path)
         self.count = count
         self.peers: dict[int, Peer] = {}
@@ -53,28 +49,22 @@ class Link:
         self._call_ids = itertools.count(1)
         self._changed = asyncio.Event()
         self._bound = False
-        self._handshake = Socket(context.socket(zmq.ROUTER), self._greet)
-        self._requests = Socket(context.socket(zmq.ROUTER), self._admit)
-        self._outputs = Socket(context.socket(zmq.PULL), self._deliver)
-        for each in self._handshake.raw, self._requests.raw:
-            each.router_handover = 1
-            each.maxmsgsize = MAX_HANDSHAKE_BYTES
-        requests = self._requests.raw
-        requests.router_mandatory = 1
-        # The engine's I/O thread answers these, also during a long step. A stopped process does not.
-        requests.heartbeat_ivl, requests.heartbeat_timeout = HEARTBEAT_MS, round(silence * 1000)
-        events = zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED
-        self._monitor = Socket(requests.get_monitor_socket(events), self._suspect)
+        self._handshake = Socket(b"ROUTER", self._greet, MAX_HANDSHAKE_BYTES)
+        self._requests = Socket(b"ROUTER", self._admit, MAX_HANDSHAKE_BYTES, self._came_or_went, silence)
+        self._outputs = Socket(b"PULL", self._deliver, MAX_OUTPUT_BYTES)
 
-    def bind(self, handshake_address: str) -> None:
+    async def bind(self, handshake_address: str) -> None:
         """The port comes first: another gateway on this path holds it, and keeps its files."""
         self.handshake_address = handshake_address
         try:
-            self._handshake.raw.bind(handshake_address)
+            address = urlsplit(handshake_address)
+            if not (address.hostname and address.port):
+                raise ValueError(f"{handshake_address} is not tcp://HOST:PORT")
+            await self._handshake.bind_port(address.hostname.replace("*", "0.0.0.0"), address.port)
             self._bound = True
-            self._requests.raw.bind(f"ipc://{self._files[0]}")
-            self._outputs.raw.bind(f"ipc://{self._files[1]}")
-        except zmq.ZMQError as error:
+            await self._requests.bind_file(self._files[0])
+            await self._outputs.bind_file(self._files[1])
+        except (OSError, ValueError) as error:
             advice = "" if self._bound else ". Choose another path, or set the worker's zmq_handshake_address"
             raise SetupError(f"Its sockets cannot be bound: {error}{advice}") from None
 
@@ -83,8 +73,7 @@ class Link:
             self._fail(peer, "it was removed")
             self._tell_aborts(peer)
         self.peers.clear()
-        self._requests.raw.disable_monitor()
-        for socket in self._monitor, self._handshake, self._requests, self._outputs:
+        for socket in self._handshake, self._requests, self._outputs:
             socket.close()
         for file in self._files if self._bound else ():
             with suppress(OSError):
@@ -124,11 +113,6 @@ class Link:
         finally:
             del self.calls[number]
 
-    def probe(self) -> None:
-        """The protocol has no health call. Aborting nothing shows whether an engine is connected."""
-        for peer in list(self.peers.values()):
-            self._tell_aborts(peer)
-
     def fail_all(self, cause: str, rank: int | None = None) -> None:
         for peer in self.living(rank):
             self._fail(peer, cause)
@@ -141,20 +125,19 @@ class Link:
     def _send(self, peer: Peer, frames: Sequence[Buffer]) -> None:
         if self.peers.get(peer.index) is not peer:
             raise gone("its engine has stopped", dispatched=False)
-        try:
-            self._requests.send([peer.identity, *frames])
-        except zmq.Again:
-            raise WorkerError("The worker takes no requests at present", Fault.BUSY, status=503) from None
-        except zmq.ZMQError:
-            self._set_reachable(peer, False)
-            raise gone("its engine is not connected", dispatched=False) from None
-        self._set_reachable(peer, True)
+        if not (connection := self._requests.partners.get(peer.identity)):
+            raise gone("its engine is not connected", dispatched=False)
+        if connection.unsent_bytes > MAX_UNSENT_BYTES and frames[0] != ABORT:
+            raise WorkerError("The worker takes no requests at present", Fault.BUSY, status=503)
+        connection.send(frames)
 
-    def _set_reachable(self, peer: Peer, reachable: bool) -> None:
-        if reachable != peer.reachable:
-            peer.reachable = reachable
-            if not reachable:
-                self._fail(peer, "its engine is gone")
+    def _came_or_went(self, identity: bytes) -> None:
+        """What was sent on an earlier connection may be lost, also if a new one has taken its place."""
+        peer = self.peers.get(int.from_bytes(identity, "little"))
+        if peer and peer.identity == identity:
+            peer.reachable = identity in self._requests.partners
+            self._fail(peer, "its engine is gone")
+            self._tell_aborts(peer)
             self._announce()
 
     def _fail(self, peer: Peer, cause: str) -> None:
@@ -173,10 +156,6 @@ class Link:
         self._changed.set()
         self._changed.clear()
 
-    def _suspect(self, event: list[bytes]) -> None:
-        for delay in PROBE_DELAYS:
-            asyncio.get_running_loop().call_later(delay, self.probe)
-
     def _index(self, identity: bytes) -> int | None:
         index = int.from_bytes(identity, "little")
         if len(identity) == 2 and index < self.count:
@@ -184,9 +163,9 @@ class Link:
         log.warning("An engine on %s has an index beyond --zmq-engine-count", self.handshake_address)
         return None
 
-    def _greet(self, frames: list[bytes]) -> None:
+    def _greet(self, identity: bytes, frames: list[bytes]) -> None:
         greeting = msgspec.msgpack.decode(frames[-1], type=_Greeting)
-        if greeting.status == "HELLO" and (index := self._index(frames[0])) is not None:
+        if greeting.status == "HELLO" and (index := self._index(identity)) is not None:
             self._forget(index, "its engine was restarted")
             absent = dict.fromkeys(
                 ("coordinator_input", "coordinator_output", "frontend_stats_publish_address")
@@ -197,15 +176,15 @@ class Link:
                 **absent,
             }
             init = msgspec.msgpack.encode({"addresses": addresses, "parallel_config": {}})
-            self._handshake.send([frames[0], init])
+            self._handshake.partners[identity].send([init])
 
-    def _admit(self, frames: list[bytes]) -> None:
-        if (index := self._index(frames[0])) is not None:
+    def _admit(self, identity: bytes, frames: list[bytes]) -> None:
+        if (index := self._index(identity)) is not None:
             self._forget(index, "its engine was restarted")
             self.peers[index] = Peer(index, msgspec.msgpack.decode(frames[-1], type=Ready))
             self._announce()
 
-    def _deliver(self, frames: list[bytes]) -> None:
+    def _deliver(self, identity: bytes, frames: list[bytes]) -> None:
         if frames[0] != ENGINE_DEAD:
             try:
                 if self.read_outputs:

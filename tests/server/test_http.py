@@ -1,19 +1,24 @@
 """The gateway's HTTP/1.1 server, byte by byte."""
 
 import asyncio
+import gc
 import gzip
 import json
 import random
 import socket
+import ssl
 import zlib
 
 import h11
 import pytest
+import trustme
 import websockets
+from websockets.protocol import Protocol, Side
 
 from herder.core.metrics import Metrics
 from herder.core.reloader import Reloader
 from herder.plugins.hooks import Hooks
+from herder.server.connection import Connection
 from herder.server.front import Front
 from herder.server.listener import serving
 from herder.server.sockets import ClientSocket
@@ -26,6 +31,7 @@ class Echo:
     def __init__(self):
         self.go_on, self.cancelled = asyncio.Event(), 0
         self.go_on.set()
+        self.trust = None
 
     async def answer(self, visit):
         try:
@@ -35,6 +41,7 @@ class Echo:
             raise
         http, body = visit.http, await visit.body()
         seen = {"headers": http.headers, "query": http.query, "match": dict(http.match_info)}
+        seen |= {"id": visit.call.id, "tenant": visit.call.tenant}
         visit.json(seen | {"size": len(body), "body": body[:1000].decode()})
 
     async def talk(self, visit):
@@ -49,7 +56,7 @@ class Echo:
         return None
 
     async def connect(self):
-        return Caller(*await asyncio.open_connection("127.0.0.1", self.port))
+        return Caller(*await asyncio.open_connection("127.0.0.1", self.port, ssl=self.trust))
 
 
 class Caller:
@@ -85,8 +92,12 @@ class Caller:
 
 @pytest.fixture
 def echo(rig):
-    async def start(**given):
-        echo, settings = Echo(), GatewaySettings(**given)
+    async def start(secure=False, **given):
+        echo, settings, tls = Echo(), GatewaySettings(**given), None
+        if secure:
+            authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert("127.0.0.1").configure_cert(tls)
+            echo.trust = ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
         paths = ("/echo", "/one/{name}", "/any/{name:.+}/end", "/one/fixed")
         routes = [
             Route(method, path, echo.answer, Access.PUBLIC) for path in paths for method in ("GET", "POST")
@@ -98,7 +109,7 @@ def echo(rig):
         listening = socket.create_server(("127.0.0.1", 0))
         echo.port = listening.getsockname()[1]
         handler = Front(settings, Metrics(), Reloader(), Hooks({})).handler(routes)
-        await rig.stack.enter_async_context(serving(handler, listening, settings))
+        await rig.stack.enter_async_context(serving(handler, listening, settings, tls))
         return echo
 
     return start
@@ -119,7 +130,7 @@ H2C = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: A
 
 @pytest.mark.parametrize("seed", range(12))
 async def test_requests_are_answered_in_order_however_their_bytes_are_cut(echo, seed):
-    chance, caller = random.Random(seed), await (await echo()).connect()
+    chance, caller = random.Random(seed), await (await echo(secure=seed % 3 == 2)).connect()
     forms = (post, lambda body: post(body, *H2C), chunked, lambda body: chunked(body, lines=H2C))
     bodies = [b"%d" % number * chance.choice([1, 30, 300_000]) for number in range(8)]
     data = b"".join(chance.choice(forms)(body) for body in bodies)
@@ -134,14 +145,25 @@ async def test_requests_are_answered_in_order_however_their_bytes_are_cut(echo, 
     assert [(each["size"], each["body"]) for each in replies] == [(len(b), b[:1000].decode()) for b in bodies]
 
 
-async def test_headers_are_lower_case_and_joined_and_trailers_are_nobody_s(echo):
+async def test_headers_are_lower_case_and_lists_are_joined_and_trailers_are_nobody_s(echo):
     caller = await (await echo()).connect()
 
-    first = await caller.ask(chunked(b"a", lines=("X-A: 1 ", "x-a: 2"), trailer=b"X-Api-Key: late\r\n"))
+    lines = ("Anthropic-Beta: 1 ", "anthropic-beta: 2")
+    first = await caller.ask(chunked(b"a", lines=lines, trailer=b"X-Api-Key: late\r\n"))
     second = await caller.ask(post())
 
-    assert first[1]["headers"] == {"host": "x", "x-a": "1, 2", "transfer-encoding": "chunked"}
+    assert first[1]["headers"] == {"host": "x", "anthropic-beta": "1, 2", "transfer-encoding": "chunked"}
     assert second[1]["headers"] == {"host": "x", "content-length": "2"}
+
+
+async def test_of_a_repeated_header_that_is_no_list_the_first_counts(echo):
+    named = {"tenant_header_name": "X-Team", "request_id_headers": ("X-Job",)}
+    caller = await (await echo(api_key="key", trust_tenant_header=True, **named)).connect()
+    lines = ("Authorization: Bearer key", "x-TEAM: red", "x-JOB: one")
+
+    status, seen = await caller.ask(post(b"", *lines, *lines, "X-Job: two", path="/keyed"))
+
+    assert (status, seen.get("tenant"), seen.get("id")) == (200, "header:red", "one")
 
 
 @pytest.mark.parametrize(
@@ -187,10 +209,11 @@ async def test_a_client_that_waits_for_100_continue_gets_it(echo):
         (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 400),
         (b"CONNECT gateway:443 HTTP/1.1\r\n\r\n", 404),
         (post(b"ab", "Content-Length: 1"), 400),
+        (post(b"ab", "Host: y"), 400),
         (post(b"0\r\n\r\n", "Transfer-Encoding: chunked"), 400),
         (post(b"1\r\na\r\nnot hex\r\n", "Transfer-Encoding: chunked", length=False), 400),
         (post(b"{}", "X-Long: " + "a" * 2**20), 431),
-        (post(b"{}", *["X-Again: a"] * 10_000), 431),
+        (post(b"{}", *["Accept: a"] * 10_000), 431),
         (chunked(b"a", trailer=b"X-Long: %b\r\n" % (b"a" * 2**20)), 431),
     ],
     ids=lambda value: repr(value)[:40],
@@ -216,6 +239,39 @@ async def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first(echo, 
     assert await caller.closed()
 
 
+async def test_over_tls_a_refused_client_is_not_left_waiting_for_the_end(echo):
+    caller = await (await echo(secure=True, api_key="key")).connect()
+
+    caller.writer.write(post(b"a" * 30_000_000, path="/keyed"))
+    await asyncio.wait_for(caller.writer.drain(), 30)
+
+    assert (await caller.reply())[0] == 401
+    assert await asyncio.wait_for(caller.closed(), 7)
+
+
+async def test_the_last_reply_reaches_a_client_that_has_sent_more_requests(echo):
+    caller = await (await echo()).connect()
+
+    caller.writer.write(post(b"last", "Connection: close") + post(b"a" * 30_000_000))
+    await asyncio.wait_for(caller.writer.drain(), 30)
+
+    assert (await caller.reply())[1]["body"] == "last"
+    assert await caller.closed()
+
+
+@pytest.mark.parametrize("target", [b"/\xff", b"/%ff", b"/echo?\xff=\xff"])
+async def test_a_target_that_is_not_ascii_gets_a_reply(echo, target):
+    caller = await (await echo()).connect()
+
+    assert (await caller.ask(b"GET %b HTTP/1.1\r\n\r\n" % target))[0] in (200, 400, 404)
+
+
+async def test_a_length_may_start_with_any_number_of_zeros(echo):
+    data = post(b"a" * 1_000_000, f"Content-Length: {'0' * 5000}1000000", length=False)
+
+    assert (await (await (await echo()).connect()).ask(data))[0] == 200
+
+
 @pytest.mark.parametrize(
     "rest", [post(b"a" * 60_000_000), post() + post(b"a" * 1000) * 60_000], ids=["body", "more"]
 )
@@ -234,16 +290,28 @@ async def test_what_nobody_reads_yet_stays_with_the_client(echo, rest):
     caller.writer.transport.abort()
 
 
-async def test_leaving_cancels_the_request(echo):
+async def test_offers_of_http_2_are_read_no_faster_than_they_are_answered(echo):
+    caller = await (await echo()).connect()
+
+    caller.writer.write(post(b"{}", *H2C) * 400_000)
+    for _ in range(300):
+        assert (await caller.reply())[0] == 200
+
+    assert caller.writer.transport.get_write_buffer_size() > 30_000_000
+    caller.writer.transport.abort()
+
+
+@pytest.mark.parametrize("requests", [1, 3])
+async def test_leaving_cancels_the_request(echo, requests):
     server = await echo()
     caller = await server.connect()
     await caller.ask(post())
     server.go_on.clear()
 
-    caller.writer.write(post())
+    caller.writer.write(post() * requests)
     caller.writer.close()
 
-    await eventually(lambda: server.cancelled == 1)
+    await eventually(lambda: server.cancelled == 1, 10)
 
 
 async def test_an_idle_connection_is_closed(echo):
@@ -251,6 +319,81 @@ async def test_an_idle_connection_is_closed(echo):
 
     assert (await caller.ask(post()))[0] == 200
     assert await caller.closed()
+
+
+async def test_a_tls_handshake_has_no_more_time_than_a_head(echo):
+    server = await echo(secure=True, header_read_timeout_secs=0.2)
+    server.trust = None
+
+    assert await asyncio.wait_for((await server.connect()).closed(), 10)
+
+
+@pytest.mark.parametrize("new_loop", [asyncio.SelectorEventLoop, None], ids=["asyncio", "uvloop"])
+def test_tokens_are_not_delayed_and_a_silent_client_is_probed(new_loop):
+    async def options():
+        accepted, listening = asyncio.Queue(), socket.create_server(("127.0.0.1", 0))
+
+        async def handle(http):
+            accepted.put_nowait(http.connection.transport.get_extra_info("socket"))
+
+        async with serving(handle, listening, GatewaySettings()):
+            with socket.create_connection(listening.getsockname()) as client:
+                client.sendall(post())
+                option = (await accepted.get()).getsockopt
+                return [
+                    option(socket.IPPROTO_TCP, socket.TCP_NODELAY),
+                    option(socket.SOL_SOCKET, socket.SO_KEEPALIVE),
+                ]
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        assert all(runner.run(options()))
+
+
+@pytest.fixture
+def kept():
+    """Counts the server's connections and WebSocket parsers, while no collection runs."""
+    gc.collect()
+    gc.disable()
+
+    def count():
+        return sum(
+            type(each) is Connection or (type(each) is Protocol and each.side is Side.SERVER)
+            for each in gc.get_objects()
+        )
+
+    before = count()
+    yield lambda: count() - before
+    gc.enable()
+
+
+HANDSHAKE = (
+    b"GET /ws HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+    b"Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("secure", "data"),
+    [
+        (False, post() * 3 + post(b"{}", *H2C) + post()[:-1]),
+        (False, post(b"{}", *["Accept: a"] * 10_000)),
+        (False, b"CONNECT x:1 HTTP/1.1\r\n\r\n"),
+        (False, HANDSHAKE + b"\x82\xfe\xff\xff" + bytes(1000)),
+        (False, HANDSHAKE + b"\x82\x01 is not masked"),
+        (True, b"not TLS"),
+    ],
+    ids=["requests", "refused", "tunnel", "half a message", "bad frame", "failed handshake"],
+)
+async def test_a_closed_connection_is_freed(echo, kept, secure, data):
+    server = await echo(secure)
+    server.trust = None
+    caller = await server.connect()
+
+    caller.writer.write(data)
+    await asyncio.wait_for(caller.reader.read(1), 30)
+    caller.writer.close()
+
+    await eventually(lambda: not kept(), 5)
 
 
 TEXT = b"".join(b"%d " % number for number in range(200_000))
@@ -265,6 +408,7 @@ TEXT = b"".join(b"%d " % number for number in range(200_000))
         ("deflate", zlib.compress(TEXT), len(TEXT)),
         ("deflate", zlib.compress(TEXT, wbits=-15), len(TEXT)),
         ("identity", TEXT, len(TEXT)),
+        ("UTF-8", TEXT, len(TEXT)),
         ("gzip", gzip.compress(TEXT)[:-20], 400),
         ("gzip", b"\x1f not gzip", 400),
         ("br", TEXT, 415),

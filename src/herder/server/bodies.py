@@ -25,7 +25,7 @@ class Bodies:
             body, http.pieces = b"".join(http.pieces), []
             self._hold(len(body), len(body))
             return body
-        self._check(int(http.headers.get("content-length", 0)))
+        self._check(int(http.headers.get("content-length", "").lstrip("0") or 0))
         pieces: list[bytes] = []
         size = 0
         try:
@@ -75,7 +75,7 @@ class Bodies:
 
 def _decoded(pieces: AsyncIterator[bytes], encoding: str) -> AsyncIterator[bytes]:
     match encoding.lower():
-        case "" | "identity":
+        case "" | "identity" | "utf-8" | "utf8":  # Some Java clients name their charset here.
             return pieces
         case "gzip" | "x-gzip" | "deflate":
             return _inflated(pieces)

@@ -21,8 +21,21 @@ MAX_HEAD_BYTES = 256 * 2**10
 MAX_REPEATED_HEADER_CHARS = 16_384
 MAX_UNTAKEN_BYTES = 256 * 2**10
 """Of a body whose handler has not asked for it yet. Reading pauses there."""
+MAX_PIPELINED = 8
+"""Reading pauses there, and no sooner, since a client that is not read cannot be seen to leave."""
 LINGER_SECS = 10.0
 """To close on a client that is still sending would reset the connection, and it could lose the reply."""
+QUIET_SECS = 1.0
+"""TLS cannot close only one direction, so there the lingering ends at a silence of this length."""
+LIST_HEADERS = frozenset(
+    {
+        *("accept", "accept-encoding", "accept-language", "cache-control", "content-encoding"),
+        *("connection", "transfer-encoding", "upgrade", "sec-websocket-protocol"),
+        *("forwarded", "via", "x-forwarded-for", "baggage", "tracestate"),
+        *("access-control-request-headers", "anthropic-beta", "openai-beta"),
+    }
+)
+"""Their repeats are joined. Of any other the first counts: a key or an id, joined, would be another."""
 
 Handler = Callable[[Incoming], Awaitable[None]]
 
@@ -34,6 +47,8 @@ class Connection(asyncio.Protocol):
     _headers: dict[str, str]
     _feed: Callable[[bytes], None] | None
     """Gets the client's bytes while the parser does not."""
+    _heard = True
+    """While it lingers: whether the client has sent anything of late."""
 
     def __init__(self, handle: Handler, open: "set[Connection]", first_secs: float, idle_secs: float) -> None:
         self._handle = handle
@@ -50,7 +65,6 @@ class Connection(asyncio.Protocol):
         self._untaken = self._unparsed = 0
         self._upgrading: Incoming | None = None
         self._early = b""
-        self._start_parsing()
 
     async def more_of(self, request: Incoming) -> None:
         """Waits until more of its body has come. The caller has taken the pieces so far."""
@@ -86,6 +100,7 @@ class Connection(asyncio.Protocol):
         self.transport = as_transport(transport)
         self.remote: str = (transport.get_extra_info("peername") or ("",))[0]
         self._open.add(self)
+        self._start_parsing()  # No sooner: after a failed TLS handshake, nothing would stop it.
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._open.discard(self)
@@ -94,6 +109,7 @@ class Connection(asyncio.Protocol):
         self.resume_writing()
         if self.task:
             self.task.cancel()
+            self.task = None  # One that has not started would not clear this, and be in a cycle.
 
     def pause_writing(self) -> None:
         self.writing_paused = True
@@ -108,16 +124,19 @@ class Connection(asyncio.Protocol):
             self._feed(data)
             return
         self._unparsed += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._on_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            cause = error.__context__
-            self._reject(cause if isinstance(cause, HerderError) else _malformed(error))
-        else:
-            if self._unparsed > MAX_HEAD_BYTES:
-                self._reject(_too_long())
+        while True:
+            try:
+                self._parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                if data := self._on_upgrade(data[upgrade.args[0] :]):
+                    continue
+            except httptools.HttpParserError as error:
+                cause = error.__context__
+                self._reject(cause if isinstance(cause, HerderError) else _malformed(error))
+            else:
+                if self._unparsed > MAX_HEAD_BYTES:
+                    self._reject(_too_long())
+            return
 
     def on_url(self, piece: bytes) -> None:
         self._target += piece
@@ -125,6 +144,10 @@ class Connection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         key, text = name.lower().decode(), value.rstrip().decode("utf-8", "surrogateescape")
         if key in self._headers:
+            if key == "host":
+                raise InvalidRequest("The request has more than one Host header")
+            if key not in LIST_HEADERS:
+                return
             text = f"{self._headers[key]}, {text}"
             if len(text) > MAX_REPEATED_HEADER_CHARS:
                 raise _too_long()
@@ -168,7 +191,7 @@ class Connection(asyncio.Protocol):
 
     def _stop_parsing(self) -> None:
         """Also breaks the cycles that would keep a closed connection until the next collection."""
-        self._feed, self._arriving = _ignore, None
+        self._feed, self._arriving, self._upgrading = _ignore, None, None
         vars(self).pop("_parser", None)
 
     def _accept(self, request: Incoming) -> None:
@@ -176,7 +199,8 @@ class Connection(asyncio.Protocol):
             self.task = self._loop.create_task(self._answer(request))
         else:
             self._pipelined.append(request)
-            self.pause_reading()
+            if len(self._pipelined) >= MAX_PIPELINED:
+                self.pause_reading()
 
     async def _answer(self, request: Incoming) -> None:
         try:
@@ -192,23 +216,42 @@ class Connection(asyncio.Protocol):
             self.task = None
         self.patience = self._idle_secs
         if not request.keep_alive:
-            self._close(lingering=not request.complete)
-        elif self._pipelined:
+            self._close(lingering=not request.complete or bool(self._pipelined))
+        elif self._pipelined and not self.transport.is_closing():
             self._accept(self._pipelined.popleft())
             if not self._pipelined:
                 self.resume_reading()
 
     def _close(self, lingering: bool) -> None:
         self._stop_parsing()
-        if not lingering or self.transport.is_closing():
+        self._pipelined.clear()
+        if self.transport.is_closing():
+            return
+        if not lingering:
             self.transport.close()
             return
         self.resume_reading()
         if self.transport.can_write_eof():
             self.transport.write_eof()
-        self._loop.call_later(LINGER_SECS, self.transport.close)
+            self._loop.call_later(LINGER_SECS, self.transport.close)
+        else:
+            self._feed = self._hear
+            self._close_when_quiet(LINGER_SECS)
 
-    def _on_upgrade(self, rest: bytes) -> None:
+    def _hear(self, data: bytes) -> None:
+        self._heard = True
+
+    def _close_when_quiet(self, seconds_left: float) -> None:
+        if self.transport.is_closing():
+            return
+        if self._heard and seconds_left > 0:
+            self._heard = False
+            self._loop.call_later(QUIET_SECS, self._close_when_quiet, seconds_left - QUIET_SECS)
+        else:
+            self.transport.close()
+
+    def _on_upgrade(self, rest: bytes) -> bytes:
+        """Gives what is still to be parsed."""
         request, self._upgrading = self._upgrading, None
         assert request
         offer = request.headers.get("upgrade", "").lower()
@@ -218,26 +261,17 @@ class Connection(asyncio.Protocol):
             self._early = rest
             self._feed = self._keep_early
             self._accept(request)
-            return
+            return b""
         # Java's client, among others, offers HTTP/2 this way. The parser would skip the request's body.
         lines = [f"{name}: {value}" for name, value in request.headers.items() if name != "upgrade"]
         first = f"{request.method} {request.target} HTTP/1.{int(request.takes_chunks)}"
         self._start_parsing()
-        # Later, since a pipeline of such requests must not recurse.
-        self._early = "\r\n".join([first, *lines, "", ""]).encode("utf-8", "surrogateescape") + rest
-        self._feed = self._keep_early
-        self._loop.call_soon(self._parse_early)
+        return "\r\n".join([first, *lines, "", ""]).encode("utf-8", "surrogateescape") + rest
 
     def _keep_early(self, data: bytes) -> None:
         self._early += data
         if len(self._early) > MAX_UNTAKEN_BYTES:
             self.pause_reading()
-
-    def _parse_early(self) -> None:
-        if self._feed is not _ignore:
-            early, self._early, self._feed = self._early, b"", None
-            self.resume_reading()
-            self.data_received(early)
 
     def _reject(self, error: HerderError) -> None:
         """The error is that of the request whose body is arriving, or else of one with no route."""
@@ -245,6 +279,7 @@ class Connection(asyncio.Protocol):
         self._stop_parsing()
         if request is None:
             self._accept(request := Incoming(self, "", "", {}, False, True, []))
+        error.__traceback__ = None  # It holds the frame that caught it, and may never be raised again.
         request.fault, request.keep_alive = error, False
         _wake(request)
 

@@ -20,7 +20,7 @@ class Incoming(Struct):
     target: str
     """As it was sent: escaped, and with its query."""
     headers: dict[str, str]
-    """By lower-case name. The values of a repeated header are joined with commas."""
+    """By lower-case name. A repeated header has its first value or, if it is a list, all of them."""
     keep_alive: bool
     takes_chunks: bool
     pieces: list[bytes]

@@ -16,6 +16,7 @@ from herder.settings.gateway import ListenSettings, RequestSettings
 BACKLOG = 8192
 LAST_WRITES_SECS = 0.1
 CLEAN_UP_SECS = 2.0
+MAX_HANDSHAKE_SECS = 60.0
 NEVER_SECS = 10 * 365 * 86_400
 SWEEPS_PER_TIMEOUT = 4
 
@@ -64,15 +65,21 @@ async def serving(
     settings: RequestSettings,
     tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
+    # Connections inherit these. uvloop would set the first by itself, but not asyncio's own loop.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listening.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         # The kernel then also drops a client that vanished, or that leaves the end of a reply unread.
         milliseconds = int(min(settings.client_stall_timeout_secs, 2**20) * 1000)
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     first_secs = settings.header_read_timeout_secs or NEVER_SECS
     idle_secs = settings.idle_connection_timeout_secs or NEVER_SECS
+    handshake_secs = min(first_secs, MAX_HANDSHAKE_SECS) if tls else None
     connections: set[Connection] = set()
     accept = partial(Connection, handle, connections, first_secs, idle_secs)
-    server = await asyncio.get_running_loop().create_server(accept, sock=listening, backlog=BACKLOG, ssl=tls)
+    server = await asyncio.get_running_loop().create_server(
+        accept, sock=listening, backlog=BACKLOG, ssl=tls, ssl_handshake_timeout=handshake_secs
+    )
     sweeper = asyncio.create_task(_close_idle(connections, min(first_secs, idle_secs) / SWEEPS_PER_TIMEOUT))
     try:
         yield
@@ -87,7 +94,7 @@ async def _close_idle(connections: set[Connection], interval: float) -> None:
     while True:
         await asyncio.sleep(interval)
         for connection in [each for each in connections if each.task is None]:
-            if connection.patience <= 0:
+            if connection.patience <= 0 and not connection.transport.is_closing():
                 connection.transport.close()
             connection.patience -= interval
 
@@ -96,7 +103,9 @@ async def _close_all(connections: set[Connection]) -> None:
     if tasks := [each.task for each in connections if each.task]:
         await asyncio.wait(tasks, timeout=LAST_WRITES_SECS)
     for connection in tuple(connections):
-        connection.transport.close()
+        # After a second `close`, asyncio's TLS transport ignores `abort`.
+        if not connection.transport.is_closing():
+            connection.transport.close()
     await asyncio.sleep(0)
     if connections:
         await asyncio.sleep(LAST_WRITES_SECS)

@@ -45,6 +45,9 @@ class ClientSocket:
             message = f"GET {visit.http.path} takes only a WebSocket handshake"
             raise HerderError(message, status=426, code="upgrade_required")
 
+    def __del__(self) -> None:
+        self._frames.parser.close()  # The generator is in a cycle, which would keep half a message.
+
     async def accept(self, protocol: str | None = None) -> None:
         reply, key = self._reply, self._visit.http.headers["sec-websocket-key"].encode()
         proof = hashlib.sha1(key + ACCEPT_SUFFIX, usedforsecurity=False).digest()
@@ -83,6 +86,7 @@ class ClientSocket:
 
     def _read(self, data: bytes) -> None:
         self._frames.receive_data(data)
+        self._frames.parser_exc = None  # Its traceback would be a cycle.
         for frame in self._frames.events_received():
             if isinstance(frame, Frame) and frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 self._assemble(frame)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuzz.targets import descriptors, grpc, http1, multipart, sse, zmq
+from fuzz.targets import descriptors, grpc, http1, multipart, server, sse, zmq
 from herder.core.errors import WorkerError
 from herder.net.endpoint import NetworkError
 from herder.net.http2 import END_HEADERS, HEADERS, frame
@@ -20,6 +20,11 @@ def test_bytes_after_a_reply_never_reach_the_next_request(more):
 def test_an_interim_reply_leaves_no_headers():
     hints = b"HTTP/1.1 103 Early Hints\r\ncontent-type: text/html\r\n\r\n"
     assert http1.check(hints + http1.PLAIN) == http1.check(http1.PLAIN)
+
+
+def test_a_refusal_that_is_never_sent_does_not_keep_its_connection():
+    last = b"POST / HTTP/1.1\r\nContent-Encoding: br\r\n\r\n"
+    assert server.check(last + b"GET / HTTP/1.1\r\nHost: x\r\nHost: y\r\n\r\n") == ["refused"]
 
 
 @pytest.mark.parametrize("block", [b"\x00", b"\x41", b"\x00\x01a", b"\x0f"])

@@ -18,7 +18,7 @@ class Peer:
         self.closed = False
         self.connection = Http2Connection()
         self.connection.connection_made(self)
-        self.connection.open([(b":method", b"POST", False)], b"body", self, http2.DEFAULT_WINDOW)
+        self.connection.open(b"", b"body", self, http2.DEFAULT_WINDOW)
 
     def write(self, data):
         pass

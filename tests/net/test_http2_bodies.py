@@ -22,7 +22,7 @@ class Wire:
         self.connection.data_received(frame(http2.WINDOW_UPDATE, 0, 0, http2.WORD.pack(size)))
 
     def open(self, body):
-        return self.connection.open([], body, None, http2.DEFAULT_WINDOW).id
+        return self.connection.open(b"", body, None, http2.DEFAULT_WINDOW).id
 
     def writelines(self, pieces):
         data = b"".join(pieces)

@@ -5,10 +5,12 @@ import copy
 import enum
 import struct
 from collections.abc import Callable, Mapping
+from itertools import starmap
 from urllib.parse import unquote
 
 from herder.core.call import Flow
 from herder.net.endpoint import CONNECT_TIMEOUT, Endpoint, NetworkError, Unanswered, header_value
+from herder.net.hpack import literal
 from herder.net.http2 import DEFAULT_WINDOW, Body, Http2Connection, Stream, StreamReset
 
 MESSAGE_HEAD = struct.Struct(">BI")
@@ -16,7 +18,7 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_CONNECTIONS = 256
 """A further connection is opened only when the server's stream limit fills the others."""
 BULK_WINDOW = 4 * 2**20
-GRPC_FIELDS = (b"te", b"trailers", False), (b"content-type", b"application/grpc", False)
+GRPC_FIELDS = literal(b"te", b"trailers") + literal(b"content-type", b"application/grpc")
 PRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord("?") for byte in range(256))
 
 
@@ -124,11 +126,8 @@ class GrpcChannel:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._origin = (
-            (b":method", b"POST", False),
-            (b":scheme", b"https" if endpoint.tls else b"http", False),
-            (b":authority", endpoint.authority, False),
-        )
+        self._openings: dict[str, bytes] = {}
+        """The fields that every call of a method starts with."""
         self._connections: list[Http2Connection] = []
         self._connecting: asyncio.Task[NetworkError | None] | None = None
 
@@ -202,11 +201,11 @@ class GrpcChannel:
         metadata: Mapping[str, str],
         window: int,
     ) -> _Call:
-        fields = [*self._origin, (b":path", method.encode(), False), *GRPC_FIELDS]
+        fields = self._openings.get(method) or self._opening(method)
         for key, text in metadata.items():
             plain = text.isascii() and text.isprintable()
-            fields.append(
-                (key.encode(), text.encode() if plain else header_value(text).translate(PRINTABLE), True)
+            fields += literal(
+                key.encode(), text.encode() if plain else header_value(text).translate(PRINTABLE)
             )
         call = _Call(on_message)
         if isinstance(request, bytes):
@@ -215,6 +214,16 @@ class GrpcChannel:
             request.appendleft(MESSAGE_HEAD.pack(0, sum(map(len, request))))
         call.stream = connection.open(fields, request, call, window)
         return call
+
+    def _opening(self, method: str) -> bytes:
+        pseudo = {
+            b":method": b"POST",
+            b":scheme": b"https" if self._endpoint.tls else b"http",
+            b":authority": self._endpoint.authority,
+            b":path": method.encode(),
+        }
+        fields = self._openings[method] = b"".join(starmap(literal, pseudo.items())) + GRPC_FIELDS
+        return fields
 
     def _roomy(self) -> Http2Connection | None:
         for connection in self._connections:

@@ -1,7 +1,7 @@
 """The client side of HTTP/2 (RFC 9113), as far as gRPC needs it.
 
 A general state machine costs more for each frame than all the rest of a token's way through the
-gateway, so the framing is done here. Header compression is jh2's.
+gateway, so the framing is done here.
 """
 
 import asyncio
@@ -9,12 +9,10 @@ import enum
 import struct
 from collections import deque
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Protocol
 
-from jh2._hazmat import Decoder, Encoder, HPACKError, OversizedHeaderListError
-
 from herder.net.endpoint import NetworkError, as_transport
+from herder.net.hpack import EMPTY_TABLE, MAX_HEADER_BYTES, Blocks, MalformedBlock
 from herder.net.outbox import Outbox
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -36,18 +34,14 @@ DEFAULT_WINDOW = 65_535
 CONNECTION_WINDOW = 2**30
 FRAME_SIZE = 16_384
 LONGEST_WORD = FRAME_SIZE << 8 | 0xFF
-MAX_HEADER_BYTES = 2**20
 BURST = 256 * 2**10
 """What one body may write before the loop, and other streams, get a turn."""
-
-_name_and_value = itemgetter(0, 1)
 
 Body = bytes | deque[bytes | memoryview]
 """Pieces are not copied, and leave the deque as they are sent."""
 
 
 class Setting(enum.IntEnum):
-    HEADER_TABLE_SIZE = 1
     ENABLE_PUSH = 2
     MAX_CONCURRENT_STREAMS = 3
     INITIAL_WINDOW_SIZE = 4
@@ -114,8 +108,7 @@ class Stream:
 
 class Http2Connection(asyncio.Protocol):
     def __init__(self) -> None:
-        self._encoder = Encoder()
-        self._decoder = Decoder(MAX_HEADER_BYTES)
+        self._blocks = Blocks()
         self._streams: dict[int, Stream] = {}
         self._blocked: dict[int, Stream] = {}
         self._next_id = 1
@@ -138,15 +131,14 @@ class Http2Connection(asyncio.Protocol):
     def has_room(self) -> bool:
         return self.accepting and len(self._streams) < self._max_streams and not self._transport.is_closing()
 
-    def open(
-        self, fields: list[tuple[bytes, bytes, bool]], body: Body, receiver: Receiver, window: int
-    ) -> Stream:
-        """Sends a whole request, if it `has_room`. A field's flag keeps it out of the compression table."""
+    def open(self, block: bytes, body: Body, receiver: Receiver, window: int) -> Stream:
+        """Sends a whole request, if it `has_room`. `block` is its fields, each a `literal`."""
         id = self._next_id
         stream = self._streams[id] = Stream(self, id, receiver, window)
         self._next_id = id + 2
         self.accepting = id + 2 < LARGEST
-        block = self._encoder.encode(fields, huffman=False)
+        if id == 1:
+            block = EMPTY_TABLE + block
         if len(block) <= FRAME_SIZE:
             opening = FRAME_HEAD.pack(len(block) << 8 | HEADERS, END_HEADERS, id) + block
         else:
@@ -205,7 +197,7 @@ class Http2Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             self._read_frames(self._partial + data if self._partial else data)
-        except (_ProtocolError, struct.error, HPACKError, OversizedHeaderListError) as error:
+        except (_ProtocolError, struct.error, MalformedBlock) as error:
             self.abort(f"it does not follow HTTP/2 ({error})")
 
     def _read_frames(self, data: bytes) -> None:
@@ -279,15 +271,9 @@ class Http2Connection(asyncio.Protocol):
 
     def _on_header_block(self, stream_id: int, flags: int, block: bytes) -> None:
         """That of a cancelled stream is decoded too, since it changes the compression table."""
-        try:
-            fields = self._decoder.decode(block, raw=True)
-        except BaseException as error:
-            # jh2 panics at a block that stops inside a field. That is no `Exception`, and has no module.
-            if type(error).__name__ == "PanicException":
-                raise _ProtocolError("a header block is malformed") from None
-            raise
+        fields = self._blocks[block]
         if stream := self._streams.get(stream_id):
-            stream.receiver.headers(dict(map(_name_and_value, fields)))
+            stream.receiver.headers(fields)
             if flags & END_STREAM:
                 self._end(stream_id)
 
@@ -295,8 +281,6 @@ class Http2Connection(asyncio.Protocol):
         for setting, value in SETTING.iter_unpack(payload):
             if setting == Setting.MAX_CONCURRENT_STREAMS:
                 self._max_streams = value
-            elif setting == Setting.HEADER_TABLE_SIZE and value < self._encoder.header_table_size:
-                self._encoder.header_table_size = value
             elif setting == Setting.MAX_FRAME_SIZE:
                 self._max_frame = max(value, FRAME_SIZE)
             elif setting == Setting.INITIAL_WINDOW_SIZE:

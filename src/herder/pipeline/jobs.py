@@ -18,7 +18,7 @@ UNSTATED_CONTEXT = 2**24
 
 def new_job_id() -> str:
     """Of fixed length, since some engines abort by prefix."""
-    return f"herder-{random.getrandbits(96):024x}"
+    return "herder-" + random.getrandbits(96).to_bytes(12).hex()
 
 
 def refuse_relay_only(request: Request) -> None:

@@ -28,7 +28,8 @@ from herder.store.context import ContextHeaders
 log = logging.getLogger(__name__)
 
 REQUEST_ID = re.compile(r"[!-~]{1,128}")
-FORWARDED = re.compile(r"x-correlation-id|traceparent|tracestate|x-smg-routing-key|x-request-id-.*")
+FORWARDED = frozenset({"x-correlation-id", "traceparent", "tracestate", "x-smg-routing-key"})
+FORWARDED_PREFIX = "x-request-id-"
 CLIENT_LEFT = 499
 
 
@@ -142,7 +143,10 @@ class Front:
 
     def _call(self, http: Incoming, route: Route, now: float) -> Call:
         headers = http.headers
-        forwarded = {name: headers[name] for name in filter(FORWARDED.fullmatch, headers)}
+        forwarded = {}
+        for name in headers:
+            if name in FORWARDED or name.startswith(FORWARDED_PREFIX):
+                forwarded[name] = headers[name]
         for name in filter(headers.__contains__, self._id_headers):
             if REQUEST_ID.fullmatch(request_id := headers[name]):
                 break

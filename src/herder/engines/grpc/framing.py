@@ -1,6 +1,7 @@
 """Frames protobuf fields around a tensor, which the library would copy twice with the interpreter locked."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from google.protobuf.message import Message
 from smg_grpc_proto.generated.common_pb2 import RemoteTensorHandle, ShmHandle
@@ -12,7 +13,12 @@ LENGTH_DELIMITED = 2
 
 
 def field(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
-    return [_varint(number << 3 | LENGTH_DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+    return [field_head(number, sum(map(len, pieces))), *pieces]
+
+
+@lru_cache(maxsize=1024)
+def field_head(number: int, size: int) -> bytes:
+    return _varint(number << 3 | LENGTH_DELIMITED) + _varint(size)
 
 
 def map_entry(number: int, key: str, value: Sequence[Buffer]) -> list[Buffer]:

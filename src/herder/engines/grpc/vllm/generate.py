@@ -1,13 +1,15 @@
 """vLLM's Generate call: the request for a job, and the reader of its stream."""
 
 import json
+from functools import lru_cache
 
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.job import Beam, Job, JobEnd, TokenSink
 from herder.core.request import Constraint, Sampling
 from herder.engines.failures import check_finish
-from herder.engines.grpc.packed_ids import add_ids
+from herder.engines.grpc.framing import field_head
+from herder.engines.grpc.packed_ids import ids_field
 from herder.engines.grpc.stream import ChunkStream
 from herder.engines.grpc.vllm.handoff import add_leg, read_receipt
 from herder.engines.logprobs import logprobs_of
@@ -15,22 +17,28 @@ from herder.engines.sampling import INT32_MAX, distribution, least_tokens, once_
 from herder.wire.batches import MODALITY_NUMBERS
 
 DEFAULT_MAX_LOGPROBS = 20
+REQUEST_ID = pb.GenerateRequest.REQUEST_ID_FIELD_NUMBER
+TOKENIZED = pb.GenerateRequest.TOKENIZED_FIELD_NUMBER
+INPUT_IDS = pb.TokenizedInput.INPUT_IDS_FIELD_NUMBER
 
 
 def generate_request(job: Job, rank: int | None = None) -> bytes:
-    sampling = job.sampling
-    request = pb.GenerateRequest(
-        request_id=job.id,
-        stream=not sampling.beams,
-        data_parallel_rank=rank,
-        sampling_params=_params(sampling),
-    )
-    add_ids(request.tokenized, "input_ids", job.ids)
+    """Messages that follow each other are read as one, so the parts that requests share are encoded once."""
+    sampling, id = job.sampling, job.id.encode()
+    shared = _params(sampling) + _limits(sampling.min_tokens, sampling.max_tokens, rank)
+    start = shared + field_head(REQUEST_ID, len(id)) + id
+    if job.constraint or job.links or job.leg or sampling.logit_bias or sampling.seed is not None:
+        rest = _particulars(job)
+        start += rest.SerializeToString()
+        if rest.HasField("tokenized"):
+            return start
+    ids = ids_field(INPUT_IDS, job.ids)
+    return start + field_head(TOKENIZED, len(ids)) + ids
+
+
+def _particulars(job: Job) -> pb.GenerateRequest:
+    request, sampling = pb.GenerateRequest(), job.sampling
     params = request.sampling_params
-    if sampling.min_tokens:
-        params.min_tokens = least_tokens(sampling)
-    if (limit := token_limit(sampling)) is not None:
-        params.max_tokens = limit
     if sampling.seed is not None:
         params.seed = sampling.seed % INT32_MAX
     if sampling.logit_bias:
@@ -40,11 +48,18 @@ def generate_request(job: Job, rank: int | None = None) -> bytes:
     for link in job.links:
         request.media_refs.items.add(modality=MODALITY_NUMBERS[link.modality], url=link.url)
     add_leg(request, job)
-    return request.SerializeToString()
+    return request
+
+
+@lru_cache(maxsize=256)
+def _limits(min_tokens: int, max_tokens: int | None, rank: int | None) -> bytes:
+    sampling = Sampling(min_tokens=min_tokens, max_tokens=max_tokens)
+    params = pb.SamplingParams(min_tokens=least_tokens(sampling), max_tokens=token_limit(sampling))
+    return bytes(pb.GenerateRequest(data_parallel_rank=rank, sampling_params=params).SerializeToString())
 
 
 @once_for_each_kind
-def _params(sampling: Sampling) -> pb.SamplingParams:
+def _params(sampling: Sampling) -> bytes:
     params = pb.SamplingParams(
         n=1, skip_special_tokens=True, spaces_between_special_tokens=True, **distribution(sampling)
     )
@@ -54,7 +69,7 @@ def _params(sampling: Sampling) -> pb.SamplingParams:
         params.logprobs = _table_size(sampling.logprobs)
     if sampling.prompt_logprobs is not None:
         params.prompt_logprobs = _table_size(sampling.prompt_logprobs)
-    return params
+    return bytes(pb.GenerateRequest(stream=not sampling.beams, sampling_params=params).SerializeToString())
 
 
 def _table_size(alternatives: int) -> int:

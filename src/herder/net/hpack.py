@@ -1,0 +1,60 @@
+"""HTTP/2's header compression (RFC 7541), for calls whose headers hardly differ."""
+
+from operator import itemgetter
+
+from jh2._hazmat import Decoder, HPACKError, OversizedHeaderListError
+
+MAX_HEADER_BYTES = 2**20
+EMPTY_TABLE = b"\x20"
+"""Starts a connection's first block. No later setting of the server can then ask for a smaller table."""
+NEVER_INDEXED = b"\x10"
+INDEXED = bytes(range(0x81, 0xFF))
+"""Each of these bytes is a whole field, which leaves the table as it is."""
+KNOWN_BLOCKS = 16
+
+_name_and_value = itemgetter(0, 1)
+
+
+class MalformedBlock(Exception):
+    pass
+
+
+def literal(name: bytes, value: bytes) -> bytes:
+    """A field that uses no table, so its bytes can be kept and sent on any connection."""
+    return b"".join((NEVER_INDEXED, _length(len(name)), name, _length(len(value)), value))
+
+
+def _length(size: int) -> bytes:
+    if size < 0x7F:
+        return size.to_bytes()
+    groups, size = bytearray([0x7F]), size - 0x7F
+    while size > 0x7F:
+        groups.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*groups, size])
+
+
+class Blocks(dict[bytes, dict[bytes, bytes]]):
+    """Gives the fields of each block that a connection receives. They are shared, and must not be changed.
+
+    Nearly every reply repeats the last one's blocks, which mean the same until the table changes.
+    """
+
+    def __init__(self) -> None:
+        self._decoder = Decoder(MAX_HEADER_BYTES)
+
+    def __missing__(self, block: bytes) -> dict[bytes, bytes]:
+        try:
+            fields = dict(map(_name_and_value, self._decoder.decode(block, raw=True)))
+        except (HPACKError, OversizedHeaderListError) as error:
+            raise MalformedBlock(str(error)) from None
+        except BaseException as error:
+            # jh2 panics at a block that stops inside a field. That is no `Exception`, and has no module.
+            if type(error).__name__ == "PanicException":
+                raise MalformedBlock("a header block is malformed") from None
+            raise
+        if block.strip(INDEXED):
+            self.clear()
+        elif len(self) < KNOWN_BLOCKS:
+            self[block] = fields
+        return fields

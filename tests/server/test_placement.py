@@ -94,11 +94,11 @@ async def test_long_prompts_are_tokenized_while_everything_else_goes_on(rig, mon
     client = await rig.gateway(worker)
     render, started, finish = TemplateFormat.render, threading.Event(), threading.Event()
 
-    def endless_render(self, request):
+    def endless_render(self, request, *rest):
         if request.prompts:
             started.set()
             assert finish.wait(60)
-        return render(self, request)
+        return render(self, request, *rest)
 
     monkeypatch.setattr(TemplateFormat, "render", endless_render)
     body = {"prompt": random_text(200_000), "max_tokens": 1}

@@ -4,6 +4,8 @@ from operator import itemgetter
 
 from jh2._hazmat import Decoder, HPACKError, OversizedHeaderListError
 
+from herder.net.varint import varint
+
 MAX_HEADER_BYTES = 2**20
 EMPTY_TABLE = b"\x20"
 """Starts a connection's first block. No later setting of the server can then ask for a smaller table."""
@@ -25,13 +27,7 @@ def literal(name: bytes, value: bytes) -> bytes:
 
 
 def _length(size: int) -> bytes:
-    if size < 0x7F:
-        return size.to_bytes()
-    groups, size = bytearray([0x7F]), size - 0x7F
-    while size > 0x7F:
-        groups.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*groups, size])
+    return size.to_bytes() if size < 0x7F else b"\x7f" + varint(size - 0x7F)
 
 
 class Blocks(dict[bytes, dict[bytes, bytes]]):

@@ -304,8 +304,7 @@ class Http2Connection(asyncio.Protocol):
         for stream_id in [each for each in self._streams if each > last_id]:
             self._reset(stream_id, "it is shutting down")
         if not self._streams:
-            self._outbox.flush()
-            self._transport.close()
+            self._close()
 
     def _unblock_soon(self) -> None:
         if self._blocked and not self._next_turn:
@@ -361,8 +360,11 @@ class Http2Connection(asyncio.Protocol):
         del self._streams[stream.id]
         self._blocked.pop(stream.id, None)
         if not self.accepting and not self._streams:
-            self._outbox.flush()
-            self._transport.close()
+            self._close()
+
+    def _close(self) -> None:
+        self._outbox.flush()
+        self._transport.close()
 
     def _send(self, kind: int, flags: int, stream_id: int, payload: bytes | memoryview = b"") -> None:
         self._outbox.post(frame(kind, flags, stream_id, payload))

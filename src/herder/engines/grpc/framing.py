@@ -6,6 +6,7 @@ from functools import lru_cache
 from google.protobuf.message import Message
 from smg_grpc_proto.generated.common_pb2 import RemoteTensorHandle, ShmHandle
 
+from herder.net.varint import varint
 from herder.wire.shipment import Outgoing, Payload
 from herder.wire.tensors import Buffer
 
@@ -18,7 +19,7 @@ def field(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
 
 @lru_cache(maxsize=1024)
 def field_head(number: int, size: int) -> bytes:
-    return _varint(number << 3 | LENGTH_DELIMITED) + _varint(size)
+    return varint(number << 3 | LENGTH_DELIMITED) + varint(size)
 
 
 def map_entry(number: int, key: str, value: Sequence[Buffer]) -> list[Buffer]:
@@ -34,12 +35,3 @@ def tensor_data(
         reference = {"shm" if isinstance(payload, ShmHandle) else "remote": payload}
         return [kind(**head, **reference).SerializeToString()]
     return [kind(**head).SerializeToString(), *field(kind.DESCRIPTOR.fields_by_name[inline].number, payload)]
-
-
-def _varint(value: int) -> bytes:
-    groups = bytearray()
-    while value > 0x7F:
-        groups.append(value & 0x7F | 0x80)
-        value >>= 7
-    groups.append(value)
-    return bytes(groups)

@@ -1,5 +1,6 @@
 """The plots, the workers and the recent requests, in Chromium."""
 
+import asyncio
 import re
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from playwright.async_api import expect
 
 from tests.dashboard.tab import MARKUP
 from tests.server.rig import open_rig
+from tests.server.split.fleets import open_fleet
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +42,22 @@ async def test_traffic_shows_in_the_plots_and_requests(rig, tab):
     await tab.page.keyboard.press("Escape")
     await expect(tab.button("first")).to_be_focused()
     await expect(tab.button("Pause")).to_have_attribute("aria-pressed", "true")
+
+
+async def test_a_split_request_shows_both_legs_and_runs_until_decode_ends(rig, tab):
+    fleet = await open_fleet(rig, "vllm-grpc")
+    prefill, decode = fleet["prefill"], fleet["decode"]
+    await tab.open(fleet.client)
+    hold = decode.hold(after=1)
+    asking = asyncio.create_task(fleet.client.chat({"x-request-id": "split"}))
+
+    await expect(tab["#request-rows .state"]).to_have_text("running")
+    await expect(tab["#request-rows td .code"]).to_have_text(f"{prefill.url} → {decode.url}")
+    hold.release()
+    await asking
+    await expect(tab["#request-rows .state"]).to_have_text("done")
+    await tab.button("split").click()
+    await expect(tab["#explanation tbody th"]).to_have_text([f"{prefill.url} chosen", f"{decode.url} chosen"])
 
 
 async def test_rates_skip_a_restart_and_a_long_silence(rig, tab):

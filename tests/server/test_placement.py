@@ -83,6 +83,7 @@ async def test_a_miss_is_explained_without_the_prompt(rig):
         explained.data["cached_tokens"] == edited.data["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
     )
     assert (explained.data["reason"], explained.data["changed_at"]["index"]) == ("changed", 2)
+    assert explained.data["decode"] is None
     assert turns[0][:20] not in explained.raw
     assert len((await client.get("/routing/requests?limit=1")).data["requests"]) == 1
     assert await client.metric("herder_cache_misses_total", reason="changed") == 1

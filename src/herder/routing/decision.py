@@ -7,8 +7,9 @@ from operator import attrgetter
 from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from herder.routing.explanation import CandidateScore, Change, Explanation, Reason
+from herder.routing.explanation import CandidateScore, Change, Explanation, Leg, Reason
 from herder.routing.policy import Choice, Placement
 from herder.routing.pool import Pool
 from herder.routing.trail import Run
@@ -44,6 +45,8 @@ class Decision(Struct, eq=False, gc=False):
     run: Run | None = None
     change: Change | None = None
     cached_tokens: int | None = None
+    decode: "Decision | None" = None
+    """Where this is the prefill leg of a split request."""
 
     @classmethod
     def of(cls, placement: Placement, pool: Pool, choice: Choice, policy: str) -> Self:
@@ -93,29 +96,35 @@ class Decision(Struct, eq=False, gc=False):
         return missed
 
     def explain(self, now: float, most_candidates: int | None = None) -> Explanation:
-        scale, missed = self.scale, self.missed_tokens()
-        scores = dict(zip(self._scored, self._scores, strict=True))
+        missed = self.missed_tokens()
+        return Explanation(
+            **asdict(self._leg(most_candidates)),
+            request_id=self.request_id,
+            model=self.model,
+            age_secs=round(now - self.time, 3),
+            index="exact" if self.exact else "approximate",
+            prompt_tokens=round(self.length * self.scale),
+            expected_cached_tokens=round(self.expected * self.scale),
+            cached_tokens=self.cached_tokens,
+            reason=main_reason(missed),
+            missed_tokens=missed,
+            changed_at=self.change if "changed" in missed else None,
+            decode=self.decode._leg(most_candidates) if self.decode else None,
+        )
+
+    def _leg(self, most_candidates: int | None) -> Leg:
+        scale, scores = self.scale, dict(zip(self._scored, self._scores, strict=True))
         rows = list(zip(self._worker_ids, self._depths, self._loads, strict=True))
         if most_candidates and len(rows) > most_candidates:
             rows.sort(key=lambda row: (row[0] != self.worker_id, scores.get(row[0], math.inf)))
             del rows[most_candidates:]
         scores = {worker: round(scores[worker], 4) for worker, *_ in rows if worker in scores}
-        return Explanation(
-            request_id=self.request_id,
-            model=self.model,
+        return Leg(
+            worker_id=self.worker_id,
             policy=self.policy,
-            age_secs=round(now - self.time, 3),
             state=self.state,
             first_output_secs=None if self.first_output is None else round(self.first_output - self.time, 4),
             duration_secs=None if self.ended is None else round(self.ended - self.time, 4),
-            worker_id=self.worker_id,
-            index="exact" if self.exact else "approximate",
-            prompt_tokens=round(self.length * scale),
-            expected_cached_tokens=round(self.expected * scale),
-            cached_tokens=self.cached_tokens,
-            reason=main_reason(missed),
-            missed_tokens=missed,
-            changed_at=self.change if "changed" in missed else None,
             candidates=[
                 CandidateScore(worker, round(min(depth, self.cacheable) * scale), load, scores.get(worker))
                 for worker, depth, load in rows

@@ -23,16 +23,24 @@ class CandidateScore(Struct, frozen=True):
     """Lowest wins. None if a filter left it out, or if there was nothing to choose."""
 
 
-class Explanation(Struct, frozen=True, kw_only=True):
-    request_id: str
-    model: str
+class Leg(Struct, frozen=True, kw_only=True):
+    """One worker's part in a request."""
+
+    worker_id: str
     policy: str
-    age_secs: float
     state: Literal["waiting", "running", "done", "failed"]
     first_output_secs: float | None
     duration_secs: float | None
     """Both from the moment of routing."""
-    worker_id: str
+    candidates: list[CandidateScore]
+
+
+class Explanation(Leg, frozen=True, kw_only=True):
+    """Of the leg that computes the prompt."""
+
+    request_id: str
+    model: str
+    age_secs: float
     index: Literal["exact", "approximate"]
     prompt_tokens: int
     expected_cached_tokens: int
@@ -42,4 +50,5 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """The reason that most tokens missed for. None if all that can be cached was."""
     missed_tokens: dict[Reason, int]
     changed_at: Change | None
-    candidates: list[CandidateScore]
+    decode: Leg | None
+    """None unless the request is split."""

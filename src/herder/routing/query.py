@@ -8,6 +8,7 @@ from herder.core.call import Call
 from herder.core.media import MediaItem, MediaLink
 from herder.core.prompt import TokenIds
 from herder.core.request import Request
+from herder.routing.decision import Decision
 from herder.routing.fingerprint import Fingerprint
 
 
@@ -24,3 +25,5 @@ class Query(Struct):
     """The prompt's items, which `ids` do not tell apart."""
     fingerprint: Fingerprint | None = None
     """The router's own: its hashes of the prompt, kept for further attempts."""
+    decode: Decision | None = None
+    """The router's own too: the latest decode leg, which is placed just before its prefill leg."""

@@ -93,6 +93,10 @@ class Router:
         self._turn = chosen.last_turn = self._turn + 1
         route.policy.record(placement, chosen)
         decision = Decision.of(placement, route.pool, choice, route.name)
+        if not prefills:
+            query.decode = decision
+        elif role == "prefill":
+            decision.decode = query.decode
         history = self._history if prefills else None
         if history and history.size:
             history.add(decision.request_id, placement.prompt, decision.deepest, decision)

@@ -36,6 +36,22 @@ async def test_conversations_spread_over_prefill_and_each_stays_put(rig, names):
         assert (len(shares), max(shares.values()) <= 3) == (4, True), api
 
 
+@pytest.mark.parametrize("names", ["vllm-grpc", "vllm-http", "sglang-grpc", "sglang-http"])
+async def test_a_split_request_is_explained_with_both_legs(rig, names):
+    fleet = await open_fleet(rig, names, decode_policy="round_robin")
+    ids = {worker["worker_type"]: worker["id"] for worker in await fleet.client.workers()}
+
+    await fleet.client.chat()
+    await fleet.settled()
+
+    (explained,) = (await fleet.client.get("/routing/requests")).data["requests"]
+    decode = explained["decode"]
+    assert (explained["worker_id"], explained["policy"]) == (ids["prefill"], "cache_aware")
+    assert (decode["worker_id"], decode["policy"], decode["state"]) == (ids["decode"], "round_robin", "done")
+    assert [candidate["worker_id"] for candidate in decode["candidates"]] == [ids["decode"]]
+    assert 0 < decode["first_output_secs"] <= decode["duration_secs"]
+
+
 async def test_each_role_has_its_own_policy(rig):
     fleet = await open_fleet(rig, "vllm-grpc", each=2, decode_policy="round_robin")
 

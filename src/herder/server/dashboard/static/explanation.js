@@ -12,6 +12,7 @@ const REASONS = {
 };
 
 export const workerName = (id, urls) => urls.get(id) ?? id;
+export const legsOf = (request) => (request.decode ? [request, request.decode] : [request]);
 
 export function missSummary({ reason, changed_at: change }) {
   if (reason === "changed" && change) return `changed at ${change.part} ${change.index}`;
@@ -19,14 +20,16 @@ export function missSummary({ reason, changed_at: change }) {
 }
 
 export function explain(request, urls) {
-  const change = request.changed_at;
+  const { changed_at: change, decode } = request;
+  const answering = decode ?? request;
   const facts = [
     ["Model", request.model],
-    ["Worker", workerName(request.worker_id, urls)],
+    [decode ? "Prefill" : "Worker", workerName(request.worker_id, urls)],
     ["Policy", `${request.policy}, with the ${request.index} index`],
-    ["State", request.state],
-    ["First output", duration(request.first_output_secs)],
-    ["Duration", duration(request.duration_secs)],
+    ...(decode ? [["Decode", `${workerName(decode.worker_id, urls)}, by ${decode.policy}`]] : []),
+    ["State", answering.state],
+    ["First output", duration(answering.first_output_secs)],
+    ["Duration", duration(answering.duration_secs)],
     ["Prompt", counted(request.prompt_tokens, "token")],
     ["Cached", `${whole(request.cached_tokens)} (${whole(request.expected_cached_tokens)} expected)`],
     ...Object.entries(request.missed_tokens).map(([reason, tokens]) => [
@@ -38,7 +41,7 @@ export function explain(request, urls) {
   setText(byId("explanation-title"), request.request_id);
   byId("explanation-body").replaceChildren(
     html("dl", {}, ...facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    html("div", { class: "scroller" }, candidateTable(request, urls)),
+    ...legsOf(request).map((leg) => html("div", { class: "scroller" }, candidateTable(leg, urls))),
   );
   byId("explanation").showModal();
 }

@@ -1,7 +1,7 @@
 // The table of the latest routing decisions.
 
 import { bar, byId, html, keyedRows, setLongText, setState, setText } from "./dom.js";
-import { explain, missSummary, workerName } from "./explanation.js";
+import { explain, legsOf, missSummary, workerName } from "./explanation.js";
 import { age, duration, percent, ratio, whole } from "./format.js";
 
 const TONES = { waiting: "idle", running: "busy", done: "good", failed: "bad" };
@@ -13,7 +13,7 @@ const isPaused = () => pause.ariaPressed === "true";
 /** `urls` has each worker's address by its id. */
 export function showRequests(requests, urls) {
   if (isPaused()) return;
-  // Retries, legs and choices share their request's id.
+  // Retries and choices share their request's id.
   const seen = new Map();
   const entries = requests.toReversed().map((request) => {
     seen.set(request.request_id, (seen.get(request.request_id) ?? 0) + 1);
@@ -38,14 +38,16 @@ function requestRow() {
 
   function update(request, urls) {
     const share = ratio(request.cached_tokens, request.prompt_tokens);
+    const legs = legsOf(request);
+    const answering = legs.at(-1);
     setLongText(id, request.request_id);
     id.onclick = () => explain(request, urls);
     setText(since, age(request.age_secs));
     setLongText(model, request.model);
-    setLongText(worker, workerName(request.worker_id, urls));
-    setState(state, request.state, TONES[request.state]);
-    setText(firstOutput, duration(request.first_output_secs));
-    setText(took, duration(request.duration_secs));
+    setLongText(worker, legs.map((leg) => workerName(leg.worker_id, urls)).join(" → "));
+    setState(state, answering.state, TONES[answering.state]);
+    setText(firstOutput, duration(answering.first_output_secs));
+    setText(took, duration(answering.duration_secs));
     setText(prompt, whole(request.prompt_tokens));
     cached.update(share, percent(share));
     setText(miss, missSummary(request));

@@ -3,8 +3,10 @@
 import asyncio
 import random
 import statistics
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 from benchmarks.case import Figure, Invalid, Options
 from benchmarks.client import Chat, Reply, faults, send
@@ -22,6 +24,8 @@ ARRIVAL_SECONDS = 1
 REQUESTS = 600
 REQUEST_CONNECTIONS = 8
 SHORT_REQUESTS = 4000
+TURN_REQUESTS = 400
+"""The machine's speed changes from second to second, so the gateways take turns within a round too."""
 SHORT_PROMPT = 20
 SHORT_REPLY = 4
 CONVERSATIONS = 8
@@ -134,9 +138,13 @@ async def _per_request(options: Options, protocol: str, cpu: Figure, count: int,
     async with bench(options, protocol, EngineModel()) as (_, gateways):
         for each in gateways.values():
             await spend(each, chats(count // 4, "warm-up"), REQUEST_CONNECTIONS)
-        for number, name in options.turns():
-            spent, _replies = await spend(gateways[name], chats(count, number), REQUEST_CONNECTIONS)
-            cpu.add(name, spent / count * 1e6)
+        parts = count // TURN_REQUESTS
+        spent: dict[tuple[int, str], float] = defaultdict(float)
+        for turn, name in replace(options, rounds=options.rounds * parts).turns():
+            seconds, _replies = await spend(gateways[name], chats(count // parts, turn), REQUEST_CONNECTIONS)
+            spent[turn // parts, name] += seconds
+        for (_round, name), seconds in spent.items():
+            cpu.add(name, seconds / count * 1e6)
         return _memory(gateways)
 
 

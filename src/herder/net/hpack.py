@@ -10,8 +10,7 @@ MAX_HEADER_BYTES = 2**20
 EMPTY_TABLE = b"\x20"
 """Starts a connection's first block. No later setting of the server can then ask for a smaller table."""
 NEVER_INDEXED = b"\x10"
-INDEXED = bytes(range(0x81, 0xFF))
-"""Each of these bytes is a whole field, which leaves the table as it is."""
+KNOWN_BLOCK_BYTES = 1024
 KNOWN_BLOCKS = 16
 
 _name_and_value = itemgetter(0, 1)
@@ -49,8 +48,26 @@ class Blocks(dict[bytes, dict[bytes, bytes]]):
             if type(error).__name__ == "PanicException":
                 raise MalformedBlock("a header block is malformed") from None
             raise
-        if block.strip(INDEXED):
+        repeatable = len(block) <= KNOWN_BLOCK_BYTES and _leaves_table_alone(block)
+        if not repeatable or len(self) >= KNOWN_BLOCKS:
             self.clear()
-        elif len(self) < KNOWN_BLOCKS:
+        if repeatable:
             self[block] = fields
         return fields
+
+
+def _leaves_table_alone(block: bytes) -> bool:
+    """Of a valid block. False also for one with a number of several bytes, which is not worth reading."""
+    at = 0
+    while at < len(block):
+        first = block[at]
+        at += 1
+        if 0x80 < first < 0xFF:
+            continue
+        if first >= 0x20 or (name_index := first & 0x0F) == 0x0F:
+            return False
+        for _ in range(1 if name_index else 2):
+            if (size := block[at] & 0x7F) == 0x7F:
+                return False
+            at += 1 + size
+    return True

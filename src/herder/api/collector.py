@@ -1,5 +1,6 @@
 """The sink behind every reply that is not streamed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -42,7 +43,8 @@ class Collector:
         error_body: Callable[[HerderError], bytes],
     ) -> None:
         self._output = output
-        self._answers = [Answer() for _ in range(choices)]
+        self._choices = range(choices)
+        self._answers: defaultdict[int, Answer] = defaultdict(Answer)
         self._body = body
         self._error_body = error_body
 
@@ -71,7 +73,8 @@ class Collector:
         """A JSON body has no room for one."""
 
     def end(self, usage: Usage) -> None:
-        self._output.send(msgspec.json.encode(self._body(self._answers, usage)))
+        answers = [self._answers[choice] for choice in self._choices]
+        self._output.send(msgspec.json.encode(self._body(answers, usage)))
 
     def fail(self, error: HerderError) -> None:
         self._output.send(self._error_body(error), error.status)

@@ -36,6 +36,6 @@ class Prompt(Struct, frozen=True):
 
     def lightened(self) -> "Prompt":
         """Without the text that no reader needs, which would be held for as long as the answer takes."""
-        if self.text is None:
+        if self.text is None or len(self.text) <= ENDING_CHARS:
             return self
         return structs.replace(self, text=self.text[max(len(self.text.rstrip()) - ENDING_CHARS, 0) :])

@@ -115,7 +115,8 @@ class Lanes:
         request = run.request
         # Held back, so that another pool can still start the answer again.
         held = None if request.stream or run.last_resort else Recording()
-        into, choices = held or events, list[Choice | Search]()
+        into = held or events
+        choices: list[Choice | Search] = []
         try:
             for prompt, query in await self._prepare(run, format):
                 if request.sampling.beams:

@@ -23,10 +23,7 @@ def compile_template(source: str) -> jinja2.Template:
     sandbox.globals.update(
         raise_exception=_raise_exception, strftime_now=_strftime_now, dict=_Dict(), namespace=_Namespace
     )
-    template = sandbox.from_string(source)
-    # Every render copies the globals, which is slow for the ChainMap that they start as.
-    template.globals = dict(template.globals)
-    return template
+    return sandbox.from_string(source)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
+from jinja2.runtime import Context
 
 from herder.core.errors import InvalidRequest, SetupError
 from herder.core.request import Message, Templating, Tool
@@ -20,11 +21,11 @@ _END_MARK = "HERDER_END_OF_PREFILL"
 class ChatTemplate:
     def __init__(self, source: str, named_tokens: Mapping[str, str], what: str) -> None:
         self.source = source.replace("\r\n", "\n")
-        self._named_tokens = named_tokens
         try:
             self._template = compile_template(self.source)
         except jinja2.TemplateSyntaxError as error:
             raise SetupError(f"{what} is not valid Jinja: line {error.lineno}: {first_line(error)}") from None
+        self._given = {**self._template.globals, **named_tokens, "documents": None}
         self.style = detect_style(
             self.source, lambda messages, tools, style: self._render(messages, tools, Templating(), style)
         )
@@ -37,8 +38,7 @@ class ChatTemplate:
     ) -> str:
         conversation = [template_message(message, style) for message in messages]
         variables = {
-            **self._named_tokens,
-            "documents": None,
+            **self._given,
             **_caller_variables(options),
             "messages": conversation,
             "tools": [*map(template_tool, tools)] or None,
@@ -70,8 +70,11 @@ class ChatTemplate:
         return prompt if rest.startswith(" ") else prompt.rstrip()
 
     def _run(self, variables: dict[str, Any]) -> str:
+        template = self._template
         try:
-            return self._template.render(variables)
+            # Jinja's `render` would copy the variables twice more, and its globals once.
+            context = Context(template.environment, variables, template.name, template.blocks)
+            return "".join(template.root_render_func(context))
         except Exception as error:  # A template is a program, and can fail in any way.
             raise InvalidRequest(
                 f"The model's chat template refused the request: {error or type(error).__name__}",

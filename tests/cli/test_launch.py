@@ -4,10 +4,12 @@ import resource
 import signal
 import socket
 import threading
+import time
 import urllib.request
 
 import pytest
 
+from herder.cli.process import ECHO_SECS
 from tests.cli.commands import FREE_PORTS, HERDER, PATIENCE, run, status_of, until
 
 pytestmark = pytest.mark.slow
@@ -35,10 +37,12 @@ def mid_stream(start, upstream):
         finish.set()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_lets_open_requests_finish(mid_stream, number):
+# The kernel would join two of a kind, so the signal that comes twice is played by one of each.
+@pytest.mark.parametrize("numbers", [[signal.SIGTERM], [signal.SIGINT], [signal.SIGINT, signal.SIGTERM]])
+def test_a_signal_lets_open_requests_finish(mid_stream, numbers):
     gateway, url, stream, finish = mid_stream
-    gateway.signal(number)
+    for number in (signal.SIGSTOP, *numbers, signal.SIGCONT):
+        gateway.signal(number)
     until(lambda: status_of(f"{url}/readiness") == 503, lambda: gateway.output)
     finish.set()
     assert stream.read().endswith(b"data: [DONE]\n\n")
@@ -50,6 +54,7 @@ def test_a_second_signal_stops_at_once(mid_stream):
     gateway, url, _, finish = mid_stream
     gateway.signal(signal.SIGINT)
     until(lambda: status_of(f"{url}/readiness") == 503, lambda: gateway.output)
+    time.sleep(2 * ECHO_SECS)
     gateway.signal(signal.SIGINT)
     assert gateway.process.wait(PATIENCE / 2) == 130
     assert not finish.is_set()

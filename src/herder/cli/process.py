@@ -8,6 +8,7 @@ import math
 import os
 import resource
 import signal
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -16,6 +17,8 @@ import uvloop
 log = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+ECHO_SECS = 0.25
+"""One signal can come twice: from a wrapper that passes it on, or from a child that is just being forked."""
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _MOST_OPEN_FILES = 2**20
 _OPEN_FILES_ON_MACOS = 10240
@@ -34,16 +37,17 @@ def run_until_signal(serve: Callable[[asyncio.Event], Awaitable[None]]) -> int:
 async def _heed_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> int:
     stopping = asyncio.Event()
     task = asyncio.ensure_future(serve(stopping))
-    status = 0
+    status, first_at = 0, 0.0
 
     def stop(number: signal.Signals) -> None:
-        nonlocal status
-        if stopping.is_set():
+        nonlocal status, first_at
+        if not stopping.is_set():
+            log.info("%s: finishing open requests; a second signal stops at once", number.name)
+            first_at = time.monotonic()
+            stopping.set()
+        elif time.monotonic() - first_at > ECHO_SECS:
             status = 128 + number
             task.cancel()
-        else:
-            log.info("%s: finishing open requests; a second signal stops at once", number.name)
-            stopping.set()
 
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop, number)

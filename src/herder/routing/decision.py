@@ -68,8 +68,8 @@ class Decision(Struct, eq=False, gc=False):
             min(chosen.cached, cacheable),
             min(placement.deepest, cacheable),
             pool.worker_ids,
-            array("I", list(map(_CACHED, pool.candidates))),
-            array("I", list(map(_LOAD, pool.candidates))),
+            array("I", map(_CACHED, pool.candidates)),
+            array("I", map(_LOAD, pool.candidates)),
         )
         if scored := choice.scored:
             every = scored is pool.candidates or scored == pool.candidates

@@ -107,7 +107,7 @@ def _marked(ids: TokenIds, hashes: dict[int, str]) -> TokenIds:
 
 
 def _outline(request: Request, parts: list[bytes]) -> Outline:
-    hashes, tools = array("Q", list(map(xxh3_64_intdigest, parts))), len(request.tools)
+    hashes, tools = array("Q", map(xxh3_64_intdigest, parts)), len(request.tools)
     for place in range(len(request.messages) - 1, -1, -1):
         if request.messages[place].role == "assistant":
             return Outline(hashes, tools, tools + place)

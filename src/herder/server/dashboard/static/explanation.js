@@ -21,7 +21,8 @@ export function missSummary({ reason, changed_at: change }) {
 
 export function explain(request, urls) {
   const { changed_at: change, decode } = request;
-  const answering = decode ?? request;
+  const legs = legsOf(request);
+  const answering = legs.at(-1);
   const facts = [
     ["Model", request.model],
     [decode ? "Prefill" : "Worker", workerName(request.worker_id, urls)],
@@ -41,7 +42,7 @@ export function explain(request, urls) {
   setText(byId("explanation-title"), request.request_id);
   byId("explanation-body").replaceChildren(
     html("dl", {}, ...facts.flatMap(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    ...legsOf(request).map((leg) => html("div", { class: "scroller" }, candidateTable(leg, urls))),
+    ...legs.map((leg) => html("div", { class: "scroller" }, candidateTable(leg, urls))),
   );
   byId("explanation").showModal();
 }

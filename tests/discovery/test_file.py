@@ -143,7 +143,7 @@ async def test_the_fleet_follows_the_file(rig, path, following, caplog, save):
     [
         (lambda path: path.write_bytes(b""), "it is empty"),
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "not JSON"),
-        (lambda path: path.write_bytes(listing({"url": "no port"})), "worker 1"),
+        (lambda path: path.write_bytes(listing({"url": "no port"})), "workers: worker 1: "),
         (lambda path: path.unlink(), "No such file"),
         (lambda path: (path.unlink(), os.mkfifo(path)), "not a regular file"),
     ],

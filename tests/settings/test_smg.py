@@ -62,9 +62,9 @@ def test_every_value_that_smg_lists_is_taken_but_oracle():
     assert refused == [("--history-backend", "oracle")]
 
 
-def test_only_wasm_the_mesh_oracle_and_rl_are_refused():
-    refused = [entry.flag for entry in SMG_FLAGS if entry.treatment == "refused"]
-    assert [flag for flag in refused if not re.search("wasm|mesh|oracle|-rl", flag)] == ["--router-selector"]
+def test_the_flags_of_wasm_the_mesh_oracle_and_rl_are_refused_and_no_others():
+    refused = {entry.flag for entry in SMG_FLAGS if entry.treatment == "refused"}
+    assert refused == {flag for flag in ARITY if re.search("wasm|mesh|oracle|-rl|--router-selector", flag)}
 
 
 def test_smgs_variables_for_its_databases_are_read_below_herders_own():

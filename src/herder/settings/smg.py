@@ -48,34 +48,28 @@ _IGNORED = (
     ("Herder does not use jemalloc", "--jemalloc-prof-dir="),
     ("--policy chooses among the ranks that --dp-aware registers", "--dp-minimum-tokens-scheduler"),
     ("with --enable-trace, each request's media has a span", "--log-mm-timing"),
-    # These only tune a feature whose own flag is refused.
-    (
-        "it tunes the Oracle backend, which Herder lacks",
-        "--oracle-pool-min= --oracle-pool-max= --oracle-pool-timeout-secs=",
-    ),
-    ("it tunes the RL routes, which Herder lacks", "--rl-control-timeout-secs= --rl-fanout-concurrency="),
     ("the scheduler's metrics go by class, not by tenant", "--priority-scheduler-tenant-metric-top-n="),
-    (
-        "it tunes the gateway mesh, which Herder lacks",
-        "--mesh-server-name= --mesh-host= --mesh-advertise-host= --mesh-port=",
-    ),
 )
 
 _REFUSED = (
     (
         "Herder does not store history in Oracle; use --history-backend postgres, redis or sqlite",
         """--oracle-wallet-path= --oracle-tns-alias= --oracle-connect-descriptor= --oracle-username=
-        --oracle-password= --oracle-external-auth""",
+        --oracle-password= --oracle-external-auth --oracle-pool-min=1 --oracle-pool-max=16
+        --oracle-pool-timeout-secs=30""",
     ),
     (
         "Herder does not run WebAssembly modules; use Python hooks, with --plugins",
         "--enable-wasm --storage-hook-wasm-path=",
     ),
-    ("Herder has no RL routes; call the workers directly", "--enable-rl"),
+    (
+        "Herder has no RL routes; call the workers directly",
+        "--enable-rl --rl-control-timeout-secs=600 --rl-fanout-concurrency=32",
+    ),
     (
         "Herder has no gateway mesh; replicas share state through --state-url",
         """--enable-mesh --mesh-peer-urls... --router-selector... --mesh-tls-ca-cert= --mesh-tls-cert=
-        --mesh-tls-key=""",
+        --mesh-tls-key= --mesh-server-name= --mesh-host=0.0.0.0 --mesh-advertise-host= --mesh-port=39527""",
     ),
 )
 

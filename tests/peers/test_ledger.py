@@ -21,7 +21,7 @@ def test_redis_decides_as_python_does(redis_server, seed):
     redis_server.empty_database()
     source = files("herder.peers").joinpath("ledger.lua").read_text()
     chance, ledger, now, verdicts = random.Random(seed), Ledger(), time.time(), set()
-    needs = [Slot("a", 2), Slot("b", 3), Tokens("c", 0.013, 3), Tokens("d", 0.07, 5, 7)]
+    needs = [Slot("a", 2), Slot("b", 4, amount=2), Tokens("c", 0.013, 3), Tokens("d", 0.07, 5, 7)]
     with redis_server.client() as redis:
         script = redis.register_script(source.replace("clock[1] + clock[2] / 1e6", "tonumber(ARGV[5])"))
         for _ in range(300):
@@ -65,8 +65,9 @@ async def peers(request, tmp_path_factory):
         yield peers
 
 
-async def test_a_limit_holds_among_peers_and_nothing_leaks_when_takers_are_cancelled(peers):
-    slot, chance, inside, most = Slot("places", 4), random.Random(0), 0, 0
+@pytest.mark.parametrize("amount", [1, 2**33])
+async def test_a_limit_holds_among_peers_and_nothing_leaks_when_takers_are_cancelled(peers, amount):
+    slot, chance, inside, most = Slot("places", 5 * amount - 1, amount=amount), random.Random(0), 0, 0
 
     async def visit(limits):
         nonlocal inside, most

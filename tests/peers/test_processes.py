@@ -8,8 +8,12 @@ import pytest
 
 from herder import Gateway, GatewaySettings, SetupError
 from tests.cli.commands import FREE_PORTS, run, until_gone
+from tests.discovery.fleets import until_answering
+from tests.media.checkpoints import write_qwen
 from tests.server.responses.agent import RESPONSES, create, read_until
 from tests.server.rig import eventually
+from tests.server.test_media import ask
+from tests.server.test_media_budget import IMAGE, ONE_IMAGE
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +97,24 @@ async def test_they_have_one_view_one_limit_and_summed_metrics(rig, launch):
     assert [(await each).status for each in held] == [200, 200]
     assert await asyncio.to_thread(pair.running.wait) == 0
     until_gone(*processes)
+
+
+async def test_they_have_one_media_budget_and_a_replica_has_another(rig, launch, redis_server, tmp_path):
+    worker = await rig.worker(tokenizer=write_qwen(tmp_path), vision=True)
+    flags = ["--worker-urls", worker.url, "--multimodal-max-inflight-bytes", str(ONE_IMAGE)]
+    flags += ["--state-url", redis_server.empty_database()["redis_url"]]
+    one, other = await (await launch(*flags)).clients()
+    replica = await rig.client((await launch(*flags)).url)
+    for client in (one, other, replica):
+        await until_answering(client)
+    hold, earlier = worker.hold(times=1), len(worker.calls)
+    first = asyncio.create_task(ask(one, IMAGE))
+    await worker.until(lambda: len(worker.calls) > earlier)
+
+    assert (await ask(other, IMAGE)).data["error"]["code"] == "multimodal_inflight_budget"
+    assert (await ask(replica, IMAGE)).status == 200
+    hold.release()
+    assert [(await first).status, (await ask(other, IMAGE)).status] == [200, 200]
 
 
 async def test_a_response_is_followed_and_cancelled_through_the_other(rig, launch):

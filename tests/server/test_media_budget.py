@@ -6,6 +6,7 @@ import pytest
 
 from herder.core.errors import HerderError
 from herder.core.metrics import Metrics
+from herder.peers.peers import Kinship, Peers
 from herder.pipeline import media_budget
 from herder.pipeline.media_budget import MediaBudget
 from tests.media.checkpoints import write_qwen
@@ -81,6 +82,10 @@ async def test_the_bytes_come_back_once_however_a_request_ends(serve, exit):
     await client.until_metric(HELD, 0)
 
 
+def budget_of(nbytes):
+    return MediaBudget(nbytes, Peers(None, Kinship(), Metrics()), Metrics())
+
+
 async def waiting_for(budget, *sizes):
     tasks = [asyncio.create_task(budget.take(size)) for size in sizes]
     await asyncio.sleep(0)
@@ -89,7 +94,7 @@ async def waiting_for(budget, *sizes):
 
 @pytest.mark.usefixtures("patient")
 async def test_waiters_go_in_order_and_weigh_one_budget_at_most():
-    budget = MediaBudget(100, Metrics())
+    budget = budget_of(100)
     await budget.take(60)
     large, small, surplus = await waiting_for(budget, 80, 20, 1)
     with pytest.raises(HerderError, match="as much media as it may"):
@@ -103,7 +108,7 @@ async def test_waiters_go_in_order_and_weigh_one_budget_at_most():
 @pytest.mark.usefixtures("patient")
 @pytest.mark.parametrize("at_its_turn", [False, True])
 async def test_a_waiter_that_leaves_holds_nothing_and_lets_the_next_in(at_its_turn):
-    budget = MediaBudget(100, Metrics())
+    budget = budget_of(100)
     await budget.take(60)
     large, small = await waiting_for(budget, 80, 20)
     large.cancel()

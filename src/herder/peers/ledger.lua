@@ -48,7 +48,8 @@ local function wait_for(need, in_line)
     end
   end
   if need[1] == 'slot' then
-    return taken + ahead < need[3] and 0 or slot_retry_secs
+    local _, _, limit, _, amount = unpack(need)
+    return taken + ahead + amount <= limit and 0 or slot_retry_secs
   end
   local _, _, rate, burst, amount = unpack(need)
   return full_at(name) - now - (burst - math.min(amount, burst) * (1 + ahead)) / rate
@@ -67,7 +68,7 @@ local function take(needs, in_line)
   end
   if refusal then return cjson.encode(refusal) end
   for _, need in ipairs(needs) do
-    if need[1] == 'slot' then held[need[2]] = (held[need[2]] or 0) + 1 else debit(need) end
+    if need[1] == 'slot' then held[need[2]] = (held[need[2]] or 0) + need[5] else debit(need) end
   end
   return 'null'
 end

@@ -23,12 +23,13 @@ class Tokens(Struct, frozen=True, array_like=True, tag="tokens"):
 
 
 class Slot(Struct, frozen=True, array_like=True, tag="slot"):
-    """One of the `limit` places of this name. It is held until it is released, or its process dies."""
+    """An `amount` of the `limit` places of this name, held until it is released or its process dies."""
 
     name: str
     limit: int
     shared: bool = True
     """If not, each process has that many, and asks nobody."""
+    amount: int = 1
 
 
 Need = Tokens | Slot
@@ -111,7 +112,7 @@ class Ledger:
                 if isinstance(need, Tokens):
                     self.debit(need, now)
                 else:
-                    account.held[need.name] = account.held.get(need.name, 0) + 1
+                    account.held[need.name] = account.held.get(need.name, 0) + need.amount
         return refusal
 
     def debit(self, tokens: Tokens, now: float) -> None:
@@ -129,6 +130,6 @@ class Ledger:
             if other.awaits == name and other is not account and other.is_in_line(now):
                 ahead += other.since < since
         if isinstance(need, Slot):
-            return 0 if taken + ahead < need.limit else SLOT_RETRY_SECS
+            return 0 if taken + ahead + need.amount <= need.limit else SLOT_RETRY_SECS
         spare = need.burst - min(need.amount, need.burst) * (1 + ahead)
         return max(self._full_at.get(name, now) - now, 0) - spare / need.rate

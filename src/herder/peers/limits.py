@@ -32,13 +32,13 @@ class Limits:
     def take_own(self, slot: Slot) -> bool:
         """The quick way to a slot that is not shared."""
         held = self._account.held
-        if (count := held.get(slot.name, 0)) < slot.limit:
-            held[slot.name] = count + 1
+        if (count := held.get(slot.name, 0) + slot.amount) <= slot.limit:
+            held[slot.name] = count
             return True
         return False
 
     def release_own(self, slot: Slot) -> None:
-        self._account.held[slot.name] -= 1
+        self._account.held[slot.name] -= slot.amount
         if self._waiting:
             self._freed.set()
 
@@ -64,7 +64,7 @@ class Limits:
         """Gives back the slots among them."""
         for need in needs:
             if isinstance(need, Slot):
-                self._account.held[need.name] -= 1
+                self._account.held[need.name] -= need.amount
         self._freed.set()
 
     def debit(self, tokens: Tokens) -> None:

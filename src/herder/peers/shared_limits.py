@@ -58,7 +58,7 @@ class SharedLimits(Limits):
         outcome = await self._outcome(batch)
         for (ask, answer), refusal in zip(asks, outcome.refusals, strict=True):
             if refusal is None:
-                self._held.update(need.name for need in ask.needs if isinstance(need, Slot))
+                self._held.update(_places(ask.needs))
             if not answer.done():
                 answer.set_result(refusal)
             elif refusal is None:
@@ -90,14 +90,19 @@ class SharedLimits(Limits):
             self.release(*(needs if granted else own))
             raise
         if refusal:
-            self._account.held.update({need.name: self._account.held[need.name] - 1 for need in own})
+            for name, amount in _places(own).items():
+                self._account.held[name] -= amount
         return refusal
 
     def _give_back(self, needs: Sequence[Need]) -> None:
-        if slots := [need.name for need in needs if isinstance(need, Slot)]:
-            self._held.subtract(slots)
+        if places := _places(needs):
+            self._held.subtract(places)
             self._released = True
             self._news.set()
+
+
+def _places(needs: Sequence[Need]) -> dict[str, int]:
+    return {need.name: need.amount for need in needs if isinstance(need, Slot)}
 
 
 def _is_own(need: Need) -> bool:

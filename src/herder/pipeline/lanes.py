@@ -11,6 +11,7 @@ from herder.core.metrics import Metrics
 from herder.core.prompt import Prompt
 from herder.core.request import Request
 from herder.formats.base import ModelFormat
+from herder.peers.peers import Peers
 from herder.pipeline.attempts import Attempts
 from herder.pipeline.catalog import Catalog
 from herder.pipeline.choice import Choice
@@ -37,12 +38,18 @@ HASHING_ADVANTAGE = 16
 
 class Lanes:
     def __init__(
-        self, settings: GatewaySettings, catalog: Catalog, router: Router, offload: Offload, metrics: Metrics
+        self,
+        settings: GatewaySettings,
+        catalog: Catalog,
+        router: Router,
+        offload: Offload,
+        peers: Peers,
+        metrics: Metrics,
     ) -> None:
         self._catalog = catalog
         self._router = router
         self._offload = offload
-        self.media = MediaStep(settings, offload, metrics)
+        self.media = MediaStep(settings, offload, peers, metrics)
         self._planner = Planner(settings, router)
         self._attempts = Attempts(settings, self._planner, metrics)
         self._metrics = RequestMetrics(metrics)

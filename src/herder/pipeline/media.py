@@ -25,6 +25,7 @@ from herder.media.model import MediaModel
 from herder.media.recipe import Backgrounds, Recipe, has_overrides, recipe_for
 from herder.media.sharing import SharedWork
 from herder.media.sources import Sources
+from herder.peers.peers import Peers
 from herder.pipeline import media_checks as checks
 from herder.pipeline.fan_out import fan_out
 from herder.pipeline.jobs import context_length, too_long
@@ -43,14 +44,14 @@ ITEMS_AT_ONCE = 4
 class MediaStep:
     """For formats that have `media_files`. All that can be checked before a fetch is."""
 
-    def __init__(self, settings: GatewaySettings, offload: Offload, metrics: Metrics) -> None:
+    def __init__(self, settings: GatewaySettings, offload: Offload, peers: Peers, metrics: Metrics) -> None:
         self._settings = settings
         self._offload = offload
         self._backgrounds = Backgrounds(settings.mm_alpha_background)
         self._fetcher = Fetcher(settings)
         self._sources = Sources(settings, self._fetcher)
         self._items = Items(settings, self._sources, metrics)
-        self.budget = MediaBudget(settings.multimodal_max_inflight_bytes, metrics)
+        self.budget = MediaBudget(settings.multimodal_max_inflight_bytes, peers, metrics)
         self._models: WeakKeyDictionary[ModelFormat, MediaModel] = WeakKeyDictionary()
         self._loading: SharedWork[MediaModel] = SharedWork()
 

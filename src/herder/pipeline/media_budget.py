@@ -1,23 +1,34 @@
-"""The bound on the preprocessed media that requests hold at one time."""
+"""The bound on the preprocessed media that a gateway's requests hold at one time."""
 
 import asyncio
-import math
+import contextlib
+import sys
 
 from herder.core.errors import HerderError, InvalidRequest
 from herder.core.metrics import Metrics
+from herder.peers.ledger import Slot
+from herder.peers.peers import Peers
 
 FLAG = "--multimodal-max-inflight-bytes"
 WAIT_SECS = 2.0
+ASK_AGAIN_SECS = 0.02
+"""Another process does not say when it frees some."""
 RETRY_AFTER_SECS = 1
 
 
 class MediaBudget:
-    """First come, first served, so that small requests cannot starve a large one."""
+    """First come, first served in each process, so that its small requests cannot starve a large one."""
 
-    def __init__(self, max_bytes: int | None, metrics: Metrics) -> None:
-        self._max_bytes = max_bytes or math.inf
+    def __init__(self, max_bytes: int | None, peers: Peers, metrics: Metrics) -> None:
+        self._max_bytes = max_bytes or sys.maxsize
+        self._limits = peers.limits
+        # It guards one machine's memory, so processes share it and replicas do not.
+        self._name = f"media of {peers.kinship.name}"
+        self._shared = bool(max_bytes and peers.hub)
         self.held = 0
-        self._waiting: dict[asyncio.Future[None], int] = {}
+        self._line = asyncio.Lock()
+        self._bytes_in_line = 0
+        self._freed = asyncio.Event()
         self._refusals = metrics.counter(
             "herder_media_refusals_total", "Requests whose media was `too_large` or found `no_room`.", "cause"
         )
@@ -37,32 +48,30 @@ class MediaBudget:
     async def take(self, nbytes: int) -> None:
         """If it returns, the caller must `release` as much."""
         self.check(nbytes)
-        if not self._waiting and self.held + nbytes <= self._max_bytes:
-            self.held += nbytes
-            return
-        # A request that waits holds its media too, so the queue may weigh one budget more.
-        if sum(self._waiting.values()) + nbytes > self._max_bytes:
+        # A request that waits holds its media too, so the line may weigh one budget more.
+        if self._bytes_in_line + nbytes > self._max_bytes:
             raise self._no_room()
-        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting[turn] = nbytes
+        self._bytes_in_line += nbytes
         try:
-            await asyncio.wait([turn], timeout=WAIT_SECS)
-            if not turn.done():
-                raise self._no_room()
-        except BaseException:
-            # Its turn may have come in the same pass of the loop as its cancellation.
-            self._waiting.pop(turn, None)
-            self.release(nbytes if turn.done() else 0)
-            raise
+            async with asyncio.timeout(WAIT_SECS), self._line:
+                while await self._limits.take(self._share(nbytes)):
+                    self._freed.clear()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(ASK_AGAIN_SECS):
+                            await self._freed.wait()
+        except TimeoutError:
+            raise self._no_room() from None
+        finally:
+            self._bytes_in_line -= nbytes
+        self.held += nbytes
 
     def release(self, nbytes: int) -> None:
         self.held -= nbytes
-        while self._waiting:
-            turn, wanted = next(iter(self._waiting.items()))
-            if self.held + wanted > self._max_bytes:
-                return
-            self.held += self._waiting.pop(turn)
-            turn.set_result(None)
+        self._limits.release(self._share(nbytes))
+        self._freed.set()
+
+    def _share(self, nbytes: int) -> Slot:
+        return Slot(self._name, self._max_bytes, self._shared, nbytes)
 
     def _no_room(self) -> HerderError:
         self._refusals.add(("no_room",))

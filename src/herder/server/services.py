@@ -53,7 +53,7 @@ class Services:
         self.offload = Offload()
         self.gate = Gate(settings, self.metrics, peers.limits, self.reloader)
         self.readiness = Readiness(self.gate, self.catalog, peers.bus)
-        self.lanes = Lanes(settings, self.catalog, self.router, self.offload, self.metrics)
+        self.lanes = Lanes(settings, self.catalog, self.router, self.offload, peers, self.metrics)
         self.tools = ToolLoop(settings, self.lanes.generate, ledger_in(self.store), self.metrics)
 
     async def start(self) -> None:

@@ -70,7 +70,7 @@ class MediaSettings:
         1024 * _MIB, "Bytes of one request's preprocessed items together.", minimum=1
     )
     multimodal_max_inflight_bytes: int | None = setting(
-        None, "Bytes of preprocessed media that the requests of one process hold together.", minimum=1024
+        None, "Bytes of preprocessed media that the requests of one gateway hold together.", minimum=1024
     )
     mm_image_process_timeout_secs: float = setting(
         30, "Time to decode one large or unusual image.", minimum=0.001

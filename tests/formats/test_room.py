@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 from tokenizers import AddedToken, Tokenizer
 
 from herder.core.errors import InvalidRequest
@@ -51,6 +52,16 @@ def test_the_count_in_a_refusal_is_no_more_than_the_real_one(tmp_path, tokenizer
 
         least = int(re.search(r"is 1000 tokens, .* at least (\d+) tokens", refusal.value.message)[1])
         assert 1000 < least <= len(format.render(request, markup)[0].ids)
+
+
+def test_a_batch_is_tokenized_no_further_than_its_first_prompt_that_is_too_long(tmp_path):
+    format, text = load(write_model(tmp_path, byte_level())), "fox " * 2000
+    length = len(format.render(completion(text))[0].ids)
+    # Reaching the empty one would be another refusal.
+    request = replace(completion(text), prompts=["Hello", text, ""])
+
+    with pytest.raises(InvalidRequest, match=f"is 1000 tokens, but the prompt has {length}$"):
+        format.render(request, None, ROOM)
 
 
 def test_a_long_text_of_few_tokens_is_served(tmp_path):

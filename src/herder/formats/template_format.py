@@ -105,6 +105,8 @@ class TemplateFormat:
             if room:
                 room.check_text(content, self.tokenizer.encode)
             ids = self.tokenizer.encode(content, request.templating.add_special_tokens is not False)
+            if room:
+                room.check_ids(ids)
             prompt = Prompt(ids, content, request.constraint, echo=content)
         else:
             if room:

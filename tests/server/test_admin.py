@@ -4,6 +4,7 @@ import uuid
 import pytest
 
 from herder.sim.worker import SimWorker
+from tests.server.ports import keep_port
 from tests.server.rig import eventually
 
 
@@ -92,7 +93,7 @@ async def test_errors_are_flat_and_name_the_cause(rig):
 
 
 async def test_the_gateway_starts_before_its_worker(rig, protocol):
-    worker = await rig.worker(protocol)
+    worker = await rig.worker(protocol, port=keep_port(rig.stack))
     await worker.stop()
     client = await rig.gateway(worker, wait=False, worker_startup_timeout_secs=0)
     await client.until_statuses("failed")

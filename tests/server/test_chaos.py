@@ -9,6 +9,7 @@ import pytest
 from herder.sim.answer import expected_text
 from herder.sim.vocabulary import random_text
 from tests.cli.commands import FREE_PORTS
+from tests.server.ports import keep_port
 from tests.server.rig import events_of, eventually, streamed_text
 
 pytestmark = pytest.mark.slow
@@ -79,7 +80,8 @@ class Crowd:
 
 
 async def test_every_client_that_stays_gets_its_whole_answer(rig, start):
-    sims = [start_sim(start) for _ in range(3)]
+    ports = [keep_port(rig.stack) for _ in range(3)]
+    sims = [start_sim(start, "--base-port", port) for port in ports]
     client = await launch(rig, start, *(sim.url for sim in sims), workers=3)
     crowd = Crowd(client)
     users = asyncio.gather(*(crowd.user() for _ in range(USERS)))
@@ -87,7 +89,7 @@ async def test_every_client_that_stays_gets_its_whole_answer(rig, start):
     await crowd.served(100)
     sims[0].process.kill()
     await crowd.served(100)
-    sims[0] = await asyncio.to_thread(start_sim, start, "--base-port", sims[0].url.rpartition(":")[2])
+    sims[0] = await asyncio.to_thread(start_sim, start, "--base-port", ports[0])
     await client.until_statuses("ready", "ready", "ready")
     before = await client.metric("smg_worker_requests_total", worker=sims[0].url)
     await crowd.served(100)

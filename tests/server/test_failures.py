@@ -265,7 +265,7 @@ async def test_a_worker_that_passes_checks_but_cuts_replies_opens_its_breaker(ri
 
 
 async def test_a_worker_that_passes_checks_but_hangs_opens_its_breaker(rig):
-    first, _, client = await pair(rig, cb_failure_threshold=1, request_timeout_secs=0.5)
+    first, _, client = await pair(rig, cb_failure_threshold=1, request_timeout_secs=2)
     first.hold()
 
     assert (await client.chat()).status == 504

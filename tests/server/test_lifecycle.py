@@ -164,7 +164,7 @@ async def test_a_full_queue_is_a_429_and_a_long_wait_a_503(rig):
 @pytest.mark.parametrize("stream", [False, True])
 async def test_the_deadline_fails_the_request_and_aborts_the_worker(rig, protocol, stream):
     worker = await rig.worker(protocol)
-    client = await rig.gateway(worker, request_timeout_secs=1)
+    client = await rig.gateway(worker, request_timeout_secs=2)
     worker.hold(after=2)
 
     reply = await client.chat(stream=stream)

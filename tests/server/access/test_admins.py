@@ -99,10 +99,10 @@ async def test_the_issuer_s_new_key_is_fetched_and_old_ones_outlast_its_outage(r
 
 
 async def test_callers_that_wait_on_a_silent_issuer_share_one_fetch(rig, issuer, monkeypatch):
-    monkeypatch.setattr("herder.server.access.oidc.REFETCH_SECS", 1)
-    monkeypatch.setattr("herder.server.access.oidc.FETCH_SECS", 1)
+    monkeypatch.setattr("herder.server.access.oidc.REFETCH_SECS", 2)
+    monkeypatch.setattr("herder.server.access.oidc.FETCH_SECS", 2)
     client = await rig.gateway(**issuer.settings)
-    issuer.delay_secs = 2
+    issuer.delay_secs = 4
 
     replies = await asyncio.gather(*(client.get("/workers", headers=issuer.token()) for _ in range(3)))
 

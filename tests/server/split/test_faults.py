@@ -179,7 +179,12 @@ async def test_another_encoder_takes_over_from_one_that_fails(rig, seeing):
 
 
 async def test_a_deadline_blames_the_leg_that_was_awaited(rig):
-    fleet = await open_fleet(rig, "vllm-zmq+vllm-grpc", request_timeout_secs=0.5)
+    fleet = await open_fleet(rig, "vllm-zmq+vllm-grpc", request_timeout_secs=2)
+
+    async def ready():
+        return (await fleet.client.get("/readiness")).status == 200
+
+    await eventually(ready)  # Or the wait for the tokenizer would use up the request's time.
     fleet["prefill"].hold()
 
     reply = await fleet.client.chat()

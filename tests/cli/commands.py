@@ -11,9 +11,16 @@ import urllib.request
 
 import psutil
 
+from tests.store.servers import free_port
+
 HERDER = (sys.executable, "-m", "herder")
 FREE_PORTS = ("--port", "0", "--prometheus-port", "0")
 PATIENCE = 120
+
+
+def worker_ports(count=1):
+    """Those that `herder serve` picks are free for other tests to take until its workers listen."""
+    return "--worker-base-port", str(free_port(count))
 
 
 def environment(**more):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.cli.commands import FREE_PORTS, alive, run, status_of, until
+from tests.cli.commands import FREE_PORTS, alive, run, status_of, until, worker_ports
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,9 @@ def try_the_example(server, **variables):
 
 
 def test_a_model_is_served_through_a_crash_until_ctrl_c(start, smollm):
-    server = start("serve", smollm, *SMALL, "--served-model-name", "it's", "--api-key", "hunter2")
+    server = start(
+        "serve", smollm, *SMALL, *worker_ports(), "--served-model-name", "it's", "--api-key", "hunter2"
+    )
     url = server.expect(r"Serving it's at (\S+)\n")[1]
     assert try_the_example(server, HERDER_API_KEY="hunter2")["choices"][0]["message"]["content"]
 
@@ -42,7 +44,7 @@ def test_a_model_is_served_through_a_crash_until_ctrl_c(start, smollm):
 
 
 def test_two_embedding_workers_die_with_a_killed_parent(start, minilm):
-    server = start("serve", minilm, *SMALL, "--data-parallel-size", 2, "--log-json")
+    server = start("serve", minilm, *SMALL, *worker_ports(2), "--data-parallel-size", 2, "--log-json")
     assert len(try_the_example(server)["data"][0]["embedding"]) == 384
     log = [json.loads(line) for line in server.output.partition("\n\nServing")[0].splitlines()]
     assert {"herder.cli.serve", "herder.worker.serve"} <= {entry["target"] for entry in log}
@@ -70,7 +72,7 @@ def test_a_port_in_use_fails_before_the_model_is_looked_for(tmp_path):
 
 
 def test_a_model_that_cannot_load_ends_in_one_line(tmp_path):
-    status, _, errors = run("serve", tmp_path, *SMALL, "--dp-size", 2)
+    status, _, errors = run("serve", tmp_path, *SMALL, *worker_ports(2), "--dp-size", 2)
     assert status == 1
     assert errors.splitlines()[-1].startswith(f"herder: {tmp_path} ")
     assert errors.count("config.json") == 1

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cli.commands import FREE_PORTS, run, status_of, until, until_gone
+from tests.cli.commands import FREE_PORTS, run, status_of, until, until_gone, worker_ports
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +27,7 @@ def test_a_command_line_of_smg_serves_through_a_crash(start, engine_starts, monk
     server = start(
         *("serve", "--backend", "vllm", "--model", "org/model", "--port", 0, "--router-prometheus-port", 0),
         *("--data-parallel-size", 2, "--tensor-parallel-size", 2, "--router-policy", "round_robin"),
+        *worker_ports(2),
     )
     url = server.expect(SERVING)[1]
     first, second = engine_starts()
@@ -48,7 +49,8 @@ def test_a_command_line_of_smg_serves_through_a_crash(start, engine_starts, monk
 
 @pytest.mark.parametrize(("backend", "mode"), [("sglang", "http"), ("tokenspeed", "grpc")])
 def test_engines_and_their_helpers_die_with_a_killed_parent(start, engine_starts, backend, mode):
-    server = start("serve", "org/model", *FREE_PORTS, "--backend", backend, "--connection-mode", mode)
+    argv = ("serve", "org/model", *FREE_PORTS, *worker_ports())
+    server = start(*argv, "--backend", backend, "--connection-mode", mode)
     assert answer(server.expect(SERVING)[1]) == "Moo."
     descendants = [process.pid for process in server.process.children(recursive=True)]
     server.process.kill()
@@ -56,8 +58,8 @@ def test_engines_and_their_helpers_die_with_a_killed_parent(start, engine_starts
 
 
 def test_an_engine_that_cannot_start_ends_the_command_with_its_own_words(engine_starts):
-    argv = ("serve", "org/model", *FREE_PORTS, "--backend", "sglang", "--dp-size", 2, "--exit-with", 3)
-    status, _, errors = run(*argv)
+    argv = ("serve", "org/model", *FREE_PORTS, *worker_ports(2))
+    status, _, errors = run(*argv, "--backend", "sglang", "--dp-size", 2, "--exit-with", 3)
     assert status == 1
     assert "out of memory\n" in errors
     assert errors.endswith("exited with status 3 before it was ready\n")

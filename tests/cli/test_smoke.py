@@ -11,7 +11,7 @@ from herder.cli.main import main
 from herder.core.errors import SetupError
 from herder.smoke.checks import Absent, Check
 from herder.smoke.suite import read_suite
-from tests.cli.commands import run, until, until_gone
+from tests.cli.commands import run, until, until_gone, worker_ports
 
 SUITES = Path(__file__).parents[2] / "smoke"
 SUITE = """
@@ -120,8 +120,9 @@ def test_comparers(comparer, golden, value, passes):
 def test_a_shipped_suite_passes_but_for_a_planted_wrong_golden(start, tmp_path, smollm, name):
     folder = shutil.copytree(SUITES, tmp_path / "smoke")
     goldens = json.loads((folder / f"{name}.golden.json").read_text())
-    # A further case gets the wrong golden, so that one launch shows both.
     suite = (folder / f"{name}.yaml").read_text()
+    suite = suite.replace("--device,", ", ".join([*worker_ports(3), "--device,"]))
+    # A further case gets the wrong golden, so that one launch shows both.
     planted = "  - {name: planted, path: /v1/models, checks: [object]}\n"
     (folder / f"{name}.yaml").write_text(suite + planted)
     (folder / f"{name}.golden.json").write_text(json.dumps(goldens | {"planted": {"object": "wrong"}}))

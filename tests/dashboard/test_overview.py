@@ -10,6 +10,7 @@ from playwright.async_api import expect
 from tests.dashboard.tab import MARKUP
 from tests.server.rig import open_rig
 from tests.server.split.fleets import open_fleet
+from tests.store.servers import free_port
 
 pytestmark = pytest.mark.slow
 
@@ -158,15 +159,15 @@ async def test_a_thousand_workers_are_paged_filtered_and_ordered_on_a_phone(rig,
 
 async def test_a_gateway_that_goes_away_is_marked_and_found_again(rig, tab):
     tab.fetches_may_fail = True
+    port = free_port()
     async with open_rig() as first:
-        client = await first.gateway()
-        await tab.open(client)
+        await tab.open(await first.gateway(port=port))
         await expect(tab["#no-workers"]).to_contain_text("No workers yet")
     await expect(tab["#connection"]).to_have_text("Offline")
     await expect(tab["#outage"]).to_contain_text("What you see is from")
 
     worker = await rig.worker()
-    await rig.gateway(worker, port=urlsplit(client.url).port)
+    await rig.gateway(worker, port=port)
     await expect(tab["#worker-rows"]).to_contain_text(worker.url)
     await expect(tab["#connection"]).to_have_text("Live")
     await expect(tab["#outage"]).to_be_hidden()

@@ -3,9 +3,9 @@
 import contextlib
 import os
 import pwd
+import random
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,8 +15,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from herder.sim.sockets import reserve_port
+
 PASSWORD = "hunter2-of-the-database"
 PATIENCE = 120
+PORTS = range(12_000, 19_000)
+"""Below those that the kernel gives out, so that no other test gets one while its server is down."""
+RESERVATIONS = contextlib.ExitStack()
 
 
 def program(name, package):
@@ -25,9 +30,12 @@ def program(name, package):
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed (Debian: {package})")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def free_port(count=1):
+    """The first of so many in a row, which stay reserved until this process ends."""
+    for first in random.SystemRandom().sample(PORTS, 100):
+        if all(reserve_port(port, RESERVATIONS) for port in range(first, first + count)):
+            return first
+    raise OSError("no port is free")
 
 
 class Server:

@@ -76,7 +76,11 @@ async def test_they_have_one_view_one_limit_and_summed_metrics(rig, launch):
     held = [asyncio.create_task(client.chat()) for client in both]
     await eventually(lambda: sum(worker.running for worker in workers) == 2)
     assert [(await client.chat()).status for client in both] == [429, 429]
-    assert [sum(await client.loads()) for client in both] == [2, 2]
+
+    async def each_sees_both():
+        return [sum(await client.loads()) for client in both] == [2, 2]
+
+    await eventually(each_sees_both)
     counts = (
         "smg_worker_requests_total",
         "smg_worker_requests_active",

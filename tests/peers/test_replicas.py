@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from herder.peers.redis_link import CALL_SECS
 from tests.api.responses.legality import check_stream
 from tests.cli.commands import FREE_PORTS
 from tests.server.responses.agent import RESPONSES, create, next_event, post, read_until, text_of
@@ -42,7 +43,7 @@ async def until_chat_gives(client, status):
 
 async def hold_one_request(rig, client, worker):
     worker.hold(times=1)
-    _, writer = await client.open_raw("/v1/chat/completions", {"messages": HELLO})
+    _, writer = await client.open_raw("/v1/chat/completions", {"model": worker.model, "messages": HELLO})
     rig.stack.callback(writer.close)
     await worker.called()
 
@@ -241,8 +242,9 @@ async def test_a_redis_that_comes_back_empty_is_filled_again(rig, redis_server):
 
 @pytest.mark.slow
 async def test_no_stored_response_is_lost_when_each_service_stops_under_load(
-    rig, replicas, redis_server, postgres_server, caplog
+    rig, replicas, redis_server, postgres_server, caplog, monkeypatch
 ):
+    monkeypatch.setattr("herder.peers.redis_link.CALL_SECS", CALL_SECS)
     worker, late = await rig.worker(), await rig.worker()
     pair = await replicas(worker, max_concurrent_requests=3)
     stored, failures, running = {}, [], True

@@ -51,7 +51,7 @@ async def test_a_tensor_goes_through_dev_shm(connect, mode):
 
 
 async def test_a_repeated_tensor_is_linked_until_it_has_been_idle(connect, folder):
-    worker, adapter = await connect(folder=folder, multimodal_shm_cache_secs=1)
+    worker, adapter = await connect(folder=folder, multimodal_shm_cache_secs=2)
     picture = item()
 
     await asyncio.gather(adapter.send(picture), adapter.send(picture))

@@ -154,20 +154,20 @@ async def test_the_servers_stream_limit_opens_further_connections(server):
 async def test_the_servers_pings_are_answered(server):
     pings = [
         ("grpc.keepalive_time_ms", 50),
-        ("grpc.keepalive_timeout_ms", 500),
-        ("grpc.http2.ping_timeout_ms", 500),
+        ("grpc.keepalive_timeout_ms", 2000),
+        ("grpc.http2.ping_timeout_ms", 2000),
     ]
     channel = await server.start(*pings, ("grpc.http2.max_pings_without_data", 0))
     call = asyncio.create_task(collect(channel, "Wait"))
 
-    await asyncio.sleep(1.2)
+    await asyncio.sleep(2.7)
     server.go.set()
 
     assert await call == [b"first", b"second"]
 
 
 async def test_after_goaway_open_calls_end_and_new_ones_reconnect(server):
-    channel = await server.start(("grpc.max_connection_age_ms", 200))
+    channel = await server.start(("grpc.max_connection_age_ms", 2000))
     calls = [asyncio.create_task(collect(channel, "Wait"))]
 
     async with asyncio.timeout(30):

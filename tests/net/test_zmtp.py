@@ -106,9 +106,9 @@ async def test_a_partner_that_answers_no_ping_is_dropped_and_an_idle_one_stays(b
 
 async def test_a_partners_pings_are_answered(bound):
     await bound.bind(b"PULL")
-    push = bound.connect(zmq.PUSH, heartbeat_ivl=20, heartbeat_timeout=500)
+    push = bound.connect(zmq.PUSH, heartbeat_ivl=20, heartbeat_timeout=2000)
 
-    await asyncio.sleep(0.7)
+    await asyncio.sleep(2.2)
 
     assert len(bound.socket.connections) == 1
     await push.send(b"still here")

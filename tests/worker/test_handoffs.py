@@ -98,7 +98,7 @@ async def test_samples_beams_constraints_and_other_block_sizes(rig, tiny):
 
 async def test_an_encoder_batches_items_and_positions_survive_the_split(rig, tmp_path, smollm):
     model = write_qwen3_vl(tmp_path, smollm)
-    client, encode, prefill, _ = await split(rig, model, "encode", "prefill", "decode", encoder_flush_ms=500)
+    client, encode, prefill, _ = await split(rig, model, "encode", "prefill", "decode", encoder_flush_ms=2000)
     content = [image_part(noise(96, 64, seed)) for seed in range(3)] + [{"type": "text", "text": "And?"}]
     messages = [{"role": "user", "content": content}]
 

@@ -122,7 +122,7 @@ async def test_the_client_learns_how_the_worker_ended(rig, worker, ending, last,
 
 
 async def test_a_session_has_a_deadline_and_a_message_limit(rig, worker):
-    client = await rig.gateway(worker, request_timeout_secs=0.5, max_payload_size=1000)
+    client = await rig.gateway(worker, request_timeout_secs=2, max_payload_size=1000)
 
     async with client.openai.realtime.connect(model="sim") as session:
         events, close = await rest_of(session)

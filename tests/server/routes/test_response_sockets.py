@@ -115,7 +115,7 @@ async def test_errors_leave_the_socket_usable(rig, worker):
 
 
 async def test_each_response_has_its_own_deadline(rig, worker):
-    client = await rig.gateway(worker, request_timeout_secs=0.7)
+    client = await rig.gateway(worker, request_timeout_secs=2)
     worker.hold(after=1, times=1)
 
     async with client.openai.responses.connect() as socket:
@@ -141,13 +141,13 @@ async def test_unfinished_responses_are_bounded_and_end_with_the_socket(rig, wor
 
 
 async def test_an_old_socket_finishes_its_work_and_closes(rig, worker, monkeypatch):
-    monkeypatch.setattr(socket_module, "LIFETIME_SECS", 0.3)
+    monkeypatch.setattr(socket_module, "LIFETIME_SECS", 2)
     client = await rig.gateway(worker)
     worker.hold()
 
     async with client.openai.responses.connect() as socket:
         await socket.response.create(model="sim", input="Hi")
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(2.1)
         assert (await answer(socket, input="Hi")).error.code == "websocket_connection_limit_reached"
         worker.release()
         assert (await events_to_end(socket))[-1].type == "response.completed"

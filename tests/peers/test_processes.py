@@ -10,6 +10,7 @@ from herder import Gateway, GatewaySettings, SetupError
 from tests.cli.commands import FREE_PORTS, run, until_gone
 from tests.discovery.fleets import until_answering
 from tests.media.checkpoints import write_qwen
+from tests.peers.hearing import heard_by
 from tests.server.responses.agent import RESPONSES, create, read_until
 from tests.server.rig import eventually
 from tests.server.test_media import ask
@@ -65,9 +66,9 @@ async def test_they_have_one_view_one_limit_and_summed_metrics(rig, launch):
 
     for topic in range(3):
         messages, served_by = [{"role": "user", "content": f"Topic {topic}. " * 200}], set()
-        for client in both:
-            served_by.add((await client.chat(messages=messages)).headers["x-smg-routed-worker-id"])
-            await asyncio.sleep(0.05)
+        for client, peer in (both, both[::-1]):
+            reply = await heard_by(peer, workers, client.chat(messages=messages))
+            served_by.add(reply.headers["x-smg-routed-worker-id"])
         assert len(served_by) == 1
     assert len((await one.get("/routing/requests")).data["requests"]) == 6
 

@@ -10,6 +10,7 @@ import pytest
 from herder.peers.redis_link import CALL_SECS
 from tests.api.responses.legality import check_stream
 from tests.cli.commands import FREE_PORTS
+from tests.peers.hearing import heard_by
 from tests.server.responses.agent import RESPONSES, create, next_event, post, read_until, text_of
 from tests.server.rig import HELLO, eventually, open_rig
 
@@ -54,10 +55,9 @@ async def test_a_conversation_alternates_and_stays_on_the_worker_that_has_it(rig
 
     for topic in range(3):
         previous, served_by = None, set()
-        for turn, client in zip(range(4), itertools.cycle(pair)):
-            reply = await post(
-                client, input=f"Topic {topic}, turn {turn}. " * 60, previous_response_id=previous
-            )
+        for turn, (client, other) in zip(range(4), itertools.cycle([pair, pair[::-1]])):
+            text = f"Topic {topic}, turn {turn}. " * 60
+            reply = await heard_by(other, workers, post(client, input=text, previous_response_id=previous))
             previous = reply.data["id"]
             served_by.add(reply.headers["x-smg-routed-worker-id"])
         assert len(served_by) == 1

@@ -17,7 +17,9 @@ async def test_an_example_is_found_behind_a_private_certificate_and_a_file_of_ke
 
     async with open_rig() as rig:
         client = await rig.gateway(await rig.worker(), wait=False, **settings)
-        example = await eventually(lambda: working_example(client.url, "sim", key))
+        # While the worker becomes ready, the first example can fail and the second work.
+        await eventually(lambda: working_example(client.url, "sim", key))
+        example = await working_example(client.url, "sim", key)
 
     text = welcome(client.url, "sim", example, needs_key=True)
     assert f"curl -k {client.url}/v1/chat/completions" in text

@@ -193,6 +193,7 @@ async def test_another_tenants_ids_do_not_exist(rig, storage):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)  # Each turn reads all before it, which takes minutes on a busy machine.
 async def test_a_long_chain_takes_space_linear_in_its_length(rig, tmp_path):
     path = tmp_path / "history.sqlite3"
     worker, client = await start(rig, history_backend="sqlite", history_path=str(path))

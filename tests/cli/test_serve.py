@@ -44,7 +44,7 @@ def test_a_model_is_served_through_a_crash_until_ctrl_c(start, smollm):
 
 
 def test_two_embedding_workers_die_with_a_killed_parent(start, minilm):
-    server = start("serve", minilm, *SMALL, *worker_ports(2), "--data-parallel-size", 2, "--log-json")
+    server = start("serve", minilm, *SMALL, "--data-parallel-size", 2, "--log-json")
     assert len(try_the_example(server)["data"][0]["embedding"]) == 384
     log = [json.loads(line) for line in server.output.partition("\n\nServing")[0].splitlines()]
     assert {"herder.cli.serve", "herder.worker.serve"} <= {entry["target"] for entry in log}

@@ -11,7 +11,7 @@ import urllib.request
 
 import psutil
 
-from tests.store.servers import free_port
+from tests.ports import free_port
 
 HERDER = (sys.executable, "-m", "herder")
 FREE_PORTS = ("--port", "0", "--prometheus-port", "0")

@@ -8,9 +8,9 @@ import pytest
 from playwright.async_api import expect
 
 from tests.dashboard.tab import MARKUP
+from tests.ports import free_port
 from tests.server.rig import open_rig
 from tests.server.split.fleets import open_fleet
-from tests.store.servers import free_port
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from tests.cli.commands import PATIENCE, until
-from tests.store.servers import free_port
+from tests.ports import free_port
 
 ADMIN_TOKEN = "token-of-the-administrator"
 

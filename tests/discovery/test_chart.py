@@ -14,8 +14,8 @@ from herder.settings.smg import SMG_FLAGS, SMG_SPELLINGS
 from tests.cli.commands import PATIENCE, status_of
 from tests.discovery.cluster import Namespace, program, send
 from tests.discovery.fleets import until_fleet
+from tests.ports import free_port
 from tests.server.rig import eventually
-from tests.store.servers import free_port
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from herder import SetupError
-from tests.store.servers import free_port
+from tests.ports import free_port
 
 KUBERNETES = {"service_discovery": True, "selector": ("app=sim",)}
 

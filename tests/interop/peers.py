@@ -12,6 +12,7 @@ import pytest
 
 from herder.wire.zmq_addresses import handshake_port
 from tests.cli.commands import Running
+from tests.ports import free_port
 
 START_SECONDS = 600
 ON_LOOPBACK_AND_SMALL = {
@@ -47,11 +48,6 @@ def peer(variable):
     if not os.path.exists(command := os.environ.get(variable, "")):  # noqa: PTH110
         pytest.fail(f"{variable} must name the peer's command; `make interop` sets it")
     return command
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def wait_until_up(running, answers):

@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from herder.sim.worker import SimWorker
-from tests.server.ports import keep_port
+from tests.ports import free_port
 from tests.server.rig import eventually
 
 
@@ -93,7 +93,7 @@ async def test_errors_are_flat_and_name_the_cause(rig):
 
 
 async def test_the_gateway_starts_before_its_worker(rig, protocol):
-    worker = await rig.worker(protocol, port=keep_port(rig.stack))
+    worker = await rig.worker(protocol, port=free_port())
     await worker.stop()
     client = await rig.gateway(worker, wait=False, worker_startup_timeout_secs=0)
     await client.until_statuses("failed")

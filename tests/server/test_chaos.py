@@ -9,7 +9,7 @@ import pytest
 from herder.sim.answer import expected_text
 from herder.sim.vocabulary import random_text
 from tests.cli.commands import FREE_PORTS
-from tests.server.ports import keep_port
+from tests.ports import free_port
 from tests.server.rig import events_of, eventually, streamed_text
 
 pytestmark = pytest.mark.slow
@@ -80,7 +80,7 @@ class Crowd:
 
 
 async def test_every_client_that_stays_gets_its_whole_answer(rig, start):
-    ports = [keep_port(rig.stack) for _ in range(3)]
+    ports = [free_port() for _ in range(3)]
     sims = [start_sim(start, "--base-port", port) for port in ports]
     client = await launch(rig, start, *(sim.url for sim in sims), workers=3)
     crowd = Crowd(client)

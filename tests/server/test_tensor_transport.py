@@ -14,7 +14,7 @@ from herder.wire.tensors import to_array
 from tests.engines.media_rig import path_of
 from tests.media.checkpoints import write_qwen
 from tests.media.samples import data_url, saved
-from tests.server.ports import keep_port
+from tests.ports import free_port
 from tests.server.rig import eventually
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ TENSOR_BYTES = SIDE * SIDE * 3 * 2 * 4
 @pytest.fixture
 def launch(rig, start):
     async def launch(worker, *flags):
-        port, metrics_port = keep_port(rig.stack), keep_port(rig.stack)
+        port, metrics_port = free_port(), free_port()
         running = start(
             "launch", "--worker-urls", worker.url, "--port", port, "--prometheus-port", metrics_port, *flags
         )
@@ -73,8 +73,8 @@ async def pulled_bytes(client):
 
 
 @pytest.mark.usefixtures("nixl_on_loopback")
-async def test_a_worker_pulls_from_two_gateways_and_from_one_that_was_restarted(rig, new_worker, launch):
-    worker, port = await new_worker(transport=PULLING), keep_port(rig.stack)
+async def test_a_worker_pulls_from_two_gateways_and_from_one_that_was_restarted(new_worker, launch):
+    worker, port = await new_worker(transport=PULLING), free_port()
     flags = (*RDMA, "--rdma-listen-port", port)
     first, second = await launch(worker, *flags), await launch(worker, *flags)
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pwd
-import random
 import shutil
 import signal
 import subprocess
@@ -15,27 +14,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from herder.sim.sockets import reserve_port
+from tests.ports import free_port
 
 PASSWORD = "hunter2-of-the-database"
 PATIENCE = 120
-PORTS = range(12_000, 19_000)
-"""Below those that the kernel gives out, so that no other test gets one while its server is down."""
-RESERVATIONS = contextlib.ExitStack()
 
 
 def program(name, package):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     path = os.pathsep.join([os.environ.get("PATH", ""), *map(str, debian)])
     return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed (Debian: {package})")
-
-
-def free_port(count=1):
-    """The first of so many in a row, which stay reserved until this process ends."""
-    for first in random.SystemRandom().sample(PORTS, 100):
-        if all(reserve_port(port, RESERVATIONS) for port in range(first, first + count)):
-            return first
-    raise OSError("no port is free")
 
 
 class Server:

@@ -8,7 +8,7 @@ import pytest
 from herder.sim.fabric import Fabric
 from herder.sim.vocabulary import random_text
 from tests.media.samples import png
-from tests.server.ports import keep_port
+from tests.ports import free_port
 from tests.server.rig import eventually
 from tests.server.split.apis import APIS
 from tests.server.split.fleets import open_fleet, register
@@ -86,9 +86,9 @@ async def test_only_workers_that_can_hand_over_to_each_other_are_paired(rig):
 
 async def test_the_flags_list_workers_by_role_and_a_pair_makes_the_gateway_ready(rig):
     options = {"runtime": "sglang", "fabric": Fabric(), "bootstrap_port": 9001}
-    prefill, decode = [await rig.worker(role=role, **options) for role in ("prefill", "decode")]
+    prefill = await rig.worker(role="prefill", **options)
+    decode = await rig.worker(role="decode", port=free_port(), **options)
     await decode.stop()
-    keep_port(rig.stack, decode.port)
     client = await rig.gateway(pd_disaggregation=True, prefill=(f"{prefill.url} 9001",), decode=(decode.url,))
     await client.until_statuses("ready", "pending")
     assert ((await client.get("/readiness")).status, (await client.chat()).status) == (503, 503)

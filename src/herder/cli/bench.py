@@ -11,6 +11,7 @@ from herder.cli.process import raise_open_files_limit, settle_garbage_collector
 from herder.cli.terminal import one_line
 from herder.core.errors import SetupError
 from herder.core.extras import require_extra
+from herder.core.paths import user_path
 from herder.settings import bench
 from herder.settings.bench import BenchSettings
 from herder.settings.parse import parse_settings
@@ -52,8 +53,8 @@ def main(argv: list[str]) -> int:
     from herder.sim.load.baseline import load_baseline, regressions
     from herder.sim.load.results import load_run, save_run
 
-    baseline = None if settings.baseline is None else load_baseline(Path(settings.baseline).expanduser())
-    runs = [load_run(Path(path).expanduser()) for path in settings.compare] + ([baseline] if baseline else [])
+    baseline = None if settings.baseline is None else load_baseline(user_path(settings.baseline))
+    runs = [load_run(user_path(path)) for path in settings.compare] + ([baseline] if baseline else [])
     run = _run(settings) if settings.virtual or settings.url else None
     if run is not None:
         runs.append(run)
@@ -94,7 +95,7 @@ def _writable(name: str | None) -> Path | None:
     """Checked before the run, so that none is lost to a typo."""
     if name is None:
         return None
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.parent.is_dir():
         raise SetupError(f"cannot write {path}: there is no folder {path.parent}")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

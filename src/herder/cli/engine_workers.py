@@ -15,6 +15,7 @@ from pathlib import Path
 from herder.cli.seats import engine_environ, loopback_variables, url_of
 from herder.cli.supervisor import Program, tethered
 from herder.core.errors import SetupError, WorkerError
+from herder.core.paths import user_path
 from herder.engines.launchers.base import Launcher, Seat
 from herder.engines.urls import parse_worker_url
 from herder.fleet.health import within
@@ -56,7 +57,7 @@ def _interpreter(given: str | None, launcher: Launcher) -> Path:
     """Links are not followed, since an environment's Python is a link that leads out of it."""
     if given is None:
         return Path(sys.executable)
-    path = Path(given).expanduser()
+    path = user_path(given)
     if path.is_dir():
         path /= "bin/python" if (path / "bin").is_dir() else "python"
     elif (found := shutil.which(path)) and path.name == launcher.package:

@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from herder.cli.terminal import escaped
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.gateway import LogSettings
 
 QUEUED_LINES = 4096
@@ -29,7 +30,7 @@ def logging_to(settings: LogSettings, stem: str = "herder", warnings: Sequence[s
 
     `warnings` arose while the settings were read, before the log's format was known.
     """
-    files = DailyFiles(Path(settings.log_dir).expanduser(), stem) if settings.log_dir else None
+    files = DailyFiles(user_path(settings.log_dir), stem) if settings.log_dir else None
     writers: list[Callable[[bytes], None]] = [_write_to_stderr, *([files.write] if files else [])]
     handlers = [BackgroundHandler(write) for write in writers]
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]

@@ -12,6 +12,7 @@ from types import MappingProxyType
 from herder.cli.process import usable_cores
 from herder.core.errors import SetupError
 from herder.core.handoff import Role
+from herder.core.paths import user_path
 from herder.engines.launchers.base import Seat
 from herder.engines.urls import ConnectionMode
 from herder.settings.commands import ServeSettings
@@ -26,7 +27,7 @@ ROLES: Mapping[str, tuple[Role, ...]] = MappingProxyType(
 @contextlib.contextmanager
 def socket_folder(parent: str | None) -> Iterator[Path]:
     """Only its owner can enter it, since an engine's sockets ask for no key."""
-    within = Path(parent or tempfile.gettempdir()).expanduser().absolute()
+    within = user_path(parent or tempfile.gettempdir()).absolute()
     try:
         within.mkdir(0o700, parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix="herder-", dir=within, ignore_cleanup_errors=True)

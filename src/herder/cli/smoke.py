@@ -14,6 +14,7 @@ from herder.cli.process import run_until_signal
 from herder.cli.serve_flags import read_serve_settings
 from herder.cli.terminal import escaped, one_line
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.core.racing import first_to_end
 from herder.settings.parse import parse_settings
 from herder.settings.smoke import SmokeSettings
@@ -67,7 +68,7 @@ def main(argv: list[str]) -> int:
         raise
     finally:
         if settings.junit:
-            write_junit(Path(settings.junit).expanduser(), Path(settings.suite).stem, results, error)
+            write_junit(user_path(settings.junit), Path(settings.suite).stem, results, error)
     failed = sum(bool(result.problems) for result in results)
     print(f"{len(results) - failed} passed, {failed} failed")
     return 128 + signal.SIGINT if error else int(failed > 0)

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _stamp(paths: list[str]) -> Stamp:
     stamp: Stamp = []
     for path in paths:
         try:
-            status = Path(path).expanduser().stat()
+            status = user_path(path).stat()
             stamp.append((status.st_ino, status.st_size, status.st_mtime_ns))
         except OSError:
             stamp.append(None)

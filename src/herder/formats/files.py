@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 
 NAMED_TEMPLATES = "additional_chat_templates/"
 MEDIA_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
@@ -67,7 +68,7 @@ def read_location(location: str) -> ModelFiles:
     if not location:
         raise SetupError("the tokenizer's location is empty; name a folder or a hub id")
     try:
-        path = Path(location).expanduser()
+        path = user_path(location)
         if path.is_dir():
             return ModelFiles(location, _read_folder(path))
         if path.is_file():

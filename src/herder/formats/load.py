@@ -4,9 +4,9 @@ import ctypes
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.formats.base import ModelFormat
 from herder.formats.chat.checks import checks
 from herder.formats.chat.harmony import chat_model
@@ -113,7 +113,7 @@ def _templates(files: ModelFiles, config: ModelConfig, override: str | None) -> 
 
 
 def _read_template(location: str, what: str) -> str:
-    path = Path(location.strip()).expanduser()
+    path = user_path(location.strip())
     try:
         data = path.read_bytes()
     except OSError as error:

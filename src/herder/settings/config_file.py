@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.values import Given
 
 MAX_BYTES = 4 * 2**20
@@ -35,7 +36,7 @@ def read_config(path: str) -> list[tuple[str, Given]]:
 
 def read_text(path: str) -> str:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise SetupError(f"cannot read the config file {path}: {error.strerror}") from None

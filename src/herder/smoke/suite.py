@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.config_file import read_text
 from herder.settings.yaml_nodes import Node, read_yaml
 from herder.smoke.checks import COMPARERS, PLACE, Check, schema_problem
@@ -70,7 +71,7 @@ def read_suite(path: str) -> Suite:
     if not cases:
         raise top["cases"].error("is empty, so the suite would prove nothing")
     return Suite(
-        file=Path(path).expanduser().absolute(),
+        file=user_path(path).absolute(),
         prepare=tuple(word.text() for word in top["prepare"].items()),
         serve=tuple(word.text() for word in top["serve"].items()),
         url=top["url"].optional_text(),

@@ -15,6 +15,7 @@ from huggingface_hub.errors import (
 )
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.wire.bundle import BUNDLE_PATTERNS
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Checkpoint:
 
     @classmethod
     def find(cls, model: str, revision: str | None = None) -> "Checkpoint":
-        folder = Path(model).expanduser()
+        folder = user_path(model)
         on_hub = not folder.is_dir()
         if on_hub:
             logger.info("Fetching %s", model)

@@ -4,13 +4,13 @@ import asyncio
 import json
 import stat
 import time
-from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import msgspec
 
 from herder.core.errors import HerderError
 from herder.core.handoff import Role
+from herder.core.paths import user_path
 from herder.engines.urls import parse_worker_url
 from herder.fleet.discovery.findings import Findings, Found, Place
 from herder.fleet.discovery.reconciler import SOURCE_FIELDS
@@ -32,7 +32,7 @@ class WorkerFile:
     """Polls, since no file event tells of a swapped symlink's target or of a network file system."""
 
     def __init__(self, path: str, reread_secs: float, findings: Findings) -> None:
-        self._path = Path(path).expanduser()
+        self._path = user_path(path)
         self._reread_secs = reread_secs
         self._findings = findings
 

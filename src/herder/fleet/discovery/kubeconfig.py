@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.fleet.discovery.credentials import Access, Cluster, User
 from herder.settings.config_file import compose_yaml, read_text
 
@@ -32,12 +33,12 @@ class _File(msgspec.Struct, rename="kebab"):
 
 def find_access(kubeconfig: str | None) -> Access:
     if kubeconfig:
-        paths = [Path(path).expanduser() for path in kubeconfig.split(os.pathsep) if path]
+        paths = [user_path(path) for path in kubeconfig.split(os.pathsep) if path]
         # As for kubectl, a list may name files that do not exist.
         return _from_files([path for path in paths if path.exists()] or paths)
     if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _in_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
-    if (default := Path.home() / ".kube" / "config").exists():
+    if (default := user_path("~/.kube/config")).exists():
         return _from_files([default])
     raise SetupError(
         f"Kubernetes discovery has no credentials: this is no pod, and {default} does not exist. "

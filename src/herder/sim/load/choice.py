@@ -1,10 +1,10 @@
 """From the flags of `herder bench` to the workload that they ask for."""
 
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.bench import BenchSettings, LoadSettings, ReplaySettings, SyntheticSettings
 from herder.settings.schema import flag_of
 from herder.sim.load import presets
@@ -23,7 +23,7 @@ class Choice:
 
 
 def choose(settings: BenchSettings) -> Choice:
-    trace = None if settings.trace is None else read_trace(Path(settings.trace).expanduser())
+    trace = None if settings.trace is None else read_trace(user_path(settings.trace))
     name, recipe = _starting_point(settings, trace)
     recipe = _with_engine(_with_flags(presets.sized_for(recipe, settings.workers), name, settings), settings)
     return Choice(name, recipe, presets.build(recipe, trace, seed=settings.seed, workers=settings.workers))

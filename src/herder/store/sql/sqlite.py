@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import TypeVar
 
+from herder.core.paths import user_path
 from herder.store.layout import Layout
 from herder.store.sql.database import Session, Work
 from herder.store.sql.owners import Owners
@@ -86,7 +87,7 @@ class Sqlite:
 
     def _file(self) -> Path:
         try:
-            return Path(self._path).expanduser().resolve()
+            return user_path(self._path).resolve()
         except RuntimeError as error:
             raise OSError(str(error)) from None
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.agent.rig import FIND, REFUND, error_of, items, kinds, open_scene
@@ -51,6 +53,23 @@ async def test_an_approved_call_runs_once(scene, stream):
     assert scene.shop.calls == [("refund", 7)]
 
 
+async def test_a_call_that_ran_before_the_worker_failed_is_neither_lost_nor_denied(scene):
+    tools, first, request = await ask(scene)
+    approving = {"tools": tools, "previous_response_id": first["id"], "input": [answer(request)]}
+    scene.worker.fail(400)
+
+    message = (await scene.post(**approving)).data["error"]["message"]
+
+    [id] = re.findall(r"resp_\w+", message)
+    kept = (await scene.client.get(f"/v1/responses/{id}")).data
+    assert (kept["status"], items(kept)[0]["output"]) == ("failed", "refunded")
+    await scene.create(tools=tools, previous_response_id=id, input=[])
+    assert "tool\nrefunded<" in scene.prompts[-1]
+    await scene.create(**approving)
+    assert "already started once and may have taken effect" in scene.prompts[-1]
+    assert scene.shop.calls == [("refund", 7)]
+
+
 @pytest.mark.parametrize("backend", ["memory", "none"])
 async def test_only_the_call_that_was_asked_about_can_be_approved(rig, backend):
     scene = await open_scene(rig, history_backend=backend, api_key="one", tenant_api_key=("other:two",))
@@ -63,7 +82,7 @@ async def test_only_the_call_that_was_asked_about_can_be_approved(rig, backend):
     ]
     for headers, asked in [*((own, each) for each in altered), (foreign, request)]:
         response = await scene.create(headers, tools=tools, input=[USER, asked, answer(asked)], store=False)
-        assert "was not run" in error_of(items(response)[0])
+        assert "was not run again" in error_of(items(response)[0])
     assert scene.shop.calls == []
     respaced = request | {"arguments": '{ "order":7 }'}
     for _ in range(2):

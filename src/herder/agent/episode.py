@@ -21,7 +21,11 @@ Generate = Callable[[Request, Call, Events], Awaitable[Usage]]
 
 MAX_CALLS = 1024
 """In one request, whatever it asks for."""
-_STALE_APPROVAL = "The tool was not run: this approval was used before, has expired or is for another call."
+_STALE_APPROVAL = (
+    "The call was not run again, since its approval was used before. Unless that approval has expired or is "
+    "for another call, this call was already started once and may have taken effect. Find out whether it did "
+    "before you repeat it."
+)
 
 
 @dataclass

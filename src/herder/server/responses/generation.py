@@ -60,7 +60,7 @@ class Generation:
             if isinstance(cause, HerderError) and cause.param == "messages":
                 cause.param = "input"
             with contextlib.suppress(Exception):
-                await (self._end(self._failure(cause)) if writer.events.count else self._forget())
+                await self._fail(cause)
             raise
         await self._end(response)
 
@@ -86,6 +86,16 @@ class Generation:
         fit = partial(truncated, self._services) if order.truncate else None
         served = ServedWriter(writer, order.listed)
         return await self._services.tools.generate(order.request, self.call, writer, served, fit)
+
+    async def _fail(self, cause: Exception) -> None:
+        if self.writer.events.count:
+            await self._end(self._failure(cause))
+        elif self.call.ran_tools and self._order.store and isinstance(cause, HerderError):
+            await self._end(self._failure(cause))
+            # The client gets an HTTP error, and has no other way to learn the id.
+            cause.message += f" (Tools have run. Their results are in the response {self.writer.id}.)"
+        else:
+            await self._forget()
 
     async def _end(self, response: Json) -> None:
         self.ending = True

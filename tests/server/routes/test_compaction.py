@@ -1,5 +1,10 @@
+from functools import partial
+
 import openai
 import pytest
+
+from tests.server.responses.agent import WEATHER, start
+from tests.server.tool_model import call_text
 
 # The SDK types the user's messages in a compaction's output as the assistant's.
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -62,3 +67,22 @@ async def test_no_half_summary_and_no_foreign_item_is_taken(rig):
         await responses.create(model="sim", input=[{"type": "compaction", "encrypted_content": "gAAAA"}])
     with pytest.raises(openai.BadRequestError, match="'stream'"):
         await responses.compact(model="sim", input=HISTORY, extra_body={"stream": True})
+
+
+@pytest.mark.parametrize("preamble", ["", "Let me look."])
+async def test_a_tool_call_is_no_summary(rig, preamble):
+    worker, client = await start(rig)
+    compact = partial(client.openai.responses.compact, model="sim", input=HISTORY, tools=[WEATHER])
+    call = preamble + call_text("weather", city="Oslo")
+    for reply in (call, "Depot: pier 9.", "Fine.", call, call):
+        worker.say(reply)
+
+    compacted = await compact()
+    await client.openai.responses.create(model="sim", input=compacted.output)
+
+    first, second, after = worker.calls
+    assert second.prompt.startswith(first.prompt)
+    assert compacted.usage.input_tokens == len(first.prompt_ids) + len(second.prompt_ids)
+    assert ("Depot: pier 9." in after.prompt, "Oslo" in after.prompt) == (True, False)
+    with pytest.raises(openai.InternalServerError, match="called a tool"):
+        await compact()

@@ -17,30 +17,44 @@ KEPT_USER_BYTES = 16_384
 ASK_FOR_SUMMARY = (
     "The conversation so far is about to be replaced by a summary, and you will have to continue from that "
     "alone. Write it now: the goal, the requirements, what was done and found, exact names and values that "
-    "still matter, and what is left to do. Reply with the summary only."
+    "still matter, and what is left to do. Call no tool, and reply with the summary only."
 )
+NO_TOOLS_NOW = "No tool can be called now. Reply with the summary only."
 SUMMARY_LEAD = "The earlier part of this conversation was replaced by this summary:\n\n"
 
 
 def summary_request(request: Request) -> Request:
-    """The tools stay declared, so that the prompt begins as the cached one does."""
+    """The tools stay declared, so that the prompt begins as the cached one does.
+
+    They stay callable too: a model may write a call that is forbidden, and that would come back as text.
+    """
     messages = [*request.messages, Message("user", [Text(ASK_FOR_SUMMARY)])]
     if len(messages) > 1 and messages[-2].role == "user":
         messages[-2:] = [Message("user", [*messages[-2].parts, Text("\n\n" + ASK_FOR_SUMMARY)])]
     return replace(
-        request, messages=messages, stream=False, served=None, constraint=None, tool_choice=ToolChoice("none")
+        request, messages=messages, stream=False, served=None, constraint=None, tool_choice=ToolChoice()
     )
+
+
+def refusals(response: Json) -> list[Json]:
+    """An output for each call that the model made in place of a summary."""
+    return [
+        {"type": "function_call_output", "call_id": item["call_id"], "output": NO_TOOLS_NOW}
+        for item in response["output"]
+        if "call_id" in item
+    ]
 
 
 def compacted(history: Sequence[Json], response: Json) -> Json:
     """`response` is the model's answer to `summary_request`."""
     messages = [item for item in response["output"] if item["type"] == "message"]
     summary = "".join(part.get("text", "") for item in messages for part in item["content"]).strip()
-    if response["status"] != "completed" or not summary:
-        cause = "wrote no summary" if response["status"] == "completed" else "did not finish its summary"
-        raise HerderError(
-            f"The model {cause}, so nothing was compacted", status=502, code="compaction_failed"
-        )
+    if response["status"] != "completed":
+        raise _failure("did not finish its summary")
+    if refusals(response):
+        raise _failure("called a tool in place of writing a summary")
+    if not summary:
+        raise _failure("wrote no summary")
     item = {"type": KIND, "id": new_id(ID_PREFIX), "encrypted_content": pack_text(summary)}
     return {
         "id": response["id"],
@@ -49,6 +63,10 @@ def compacted(history: Sequence[Json], response: Json) -> Json:
         "output": [*_kept(history), item],
         "usage": response["usage"],
     }
+
+
+def _failure(cause: str) -> HerderError:
+    return HerderError(f"The model {cause}, so nothing was compacted", status=502, code="compaction_failed")
 
 
 def _kept(history: Sequence[Json]) -> list[Json]:

@@ -14,20 +14,30 @@ class AccessSettings:
 
     api_key: str | None = setting(None, "Required of clients, and sent to workers with no key of their own.")
     tenant_api_key: tuple[str, ...] = setting(
-        (), "TENANT:KEY: a further client key, with stored history of its own and no admin routes."
+        (),
+        "TENANT:KEY: a further client key, with stored history of its own and no admin routes.",
+        restricts=True,
     )
-    tenant_api_key_file: str | None = setting(None, "More of those, one a line. It is read when it changes.")
+    tenant_api_key_file: str | None = setting(
+        None, "More of those, one a line. It is read when it changes.", restricts=True
+    )
     trust_tenant_header: bool = setting(False, "A header names the tenant of callers with no tenant's key.")
     tenant_header_name: str = setting("x-smg-tenant-id", "That header.")
     control_plane_api_keys: tuple[str, ...] = setting(
-        (), "ID:NAME:ROLE:KEY: a key for admin routes. `admin` may do all, `viewer` read, `user` nothing."
+        (),
+        "ID:NAME:ROLE:KEY: a key for admin routes. `admin` may do all, `viewer` read, `user` nothing.",
+        restricts=True,
     )
-    control_plane_api_keys_file: str | None = setting(None, "More of those, one a line, read on a change.")
+    control_plane_api_keys_file: str | None = setting(
+        None, "More of those, one a line, read on a change.", restricts=True
+    )
     control_plane_audit_enabled: bool = setting(False, "Log each change and refusal on admin routes.")
-    jwt_issuer: str | None = setting(None, "The OIDC issuer whose tokens open admin routes.")
+    jwt_issuer: str | None = setting(None, "The OIDC issuer whose tokens open admin routes.", restricts=True)
     jwt_audience: str | None = setting(None, "The audience that those tokens must name.")
     jwt_jwks_uri: str | None = setting(None, "Where the issuer's keys are; by default it is asked.")
-    jwt_role_mapping: tuple[str, ...] = setting((), "THEIRS=ROLE: the role of a token's role or group.")
+    jwt_role_mapping: tuple[str, ...] = setting(
+        (), "THEIRS=ROLE: the role of a token's role or group.", restricts=True
+    )
     tls_cert_path: str | None = setting(None, "Serve HTTPS with this certificate, read again on a change.")
     tls_key_path: str | None = setting(None, "Its private key, unless the certificate's file has it.")
     cors_allowed_origins: tuple[str, ...] = setting((), "Origins whose pages may call client routes, or `*`.")

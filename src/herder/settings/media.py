@@ -17,7 +17,9 @@ class MediaSettings:
         "Who preprocesses media for gRPC workers; `auto` is the gateway if it knows the model.",
         variables=("SMG_MM_PROCESSING",),
     )
-    mm_allowed_media_domains: tuple[str, ...] = setting((), "The only hosts that media is fetched from.")
+    mm_allowed_media_domains: tuple[str, ...] = setting(
+        (), "The only hosts that media is fetched from.", restricts=True
+    )
     mm_allow_private_media_hosts: bool = setting(
         False,
         "Fetch from private and loopback addresses too.",

@@ -40,6 +40,8 @@ worker_urls:
 - Keys stand at the top level, with dashes or underscores. An unknown key is an error.
 - Relative paths start at the working folder, not at the file.
 - An empty variable and a file's `null` count as not set. Empty text in a flag or a file is an error.
+- A list may be empty, unless that would open the gateway: `--tenant-api-key`, `--control-plane-api-keys`, \
+`--jwt-role-mapping` and `--mm-allowed-media-domains` refuse a bare flag and `[]`.
 - Kubernetes' service links, such as `HERDER_PORT=tcp://10.0.0.1:80`, are passed over.
 - Keep keys in a variable or the file: other users of the machine can read a command line."""
 

@@ -20,6 +20,8 @@ class Option:
     maximum: float | None = None
     variables: tuple[str, ...] = ()
     """Other programs' variables for the same thing. The first one set counts, below all other sources."""
+    restricts: bool = False
+    """The gateway is more open without it, so a value that did not arrive must not pass unnoticed."""
 
 
 def setting(
@@ -29,8 +31,10 @@ def setting(
     minimum: float | None = None,
     maximum: float | None = None,
     variables: tuple[str, ...] = (),
+    restricts: bool = False,
 ) -> T:
-    return field(default=default, metadata={"option": Option(help, aliases, minimum, maximum, variables)})
+    option = Option(help, aliases, minimum, maximum, variables, restricts)
+    return field(default=default, metadata={"option": option})
 
 
 @dataclass(frozen=True, kw_only=True)

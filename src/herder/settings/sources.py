@@ -55,7 +55,7 @@ def from_variables(
                 warn(f"{name} is not a setting; did you mean {close[0]}?")
         elif value.strip():
             _record_once(found, entry.flag, Given(name, value))
-        elif is_secret(entry.flag):
+        elif _is_missed(entry):
             warn(f"{name} is empty, so it counts as not set")
     return found
 
@@ -79,7 +79,7 @@ def from_file(path: str, known: Vocabulary, warn: Callable[[str], None]) -> dict
             keys = [flag[2:].replace("-", "_") for flag in known if flag != "--config"]
             hint = did_you_mean(name.lower().replace("-", "_"), keys)
             raise SetupError(f"{path}: unknown key {quoted(name)}{hint}")
-        if given.value is None and isinstance(entry, Setting) and is_secret(entry.flag):
+        if given.value is None and isinstance(entry, Setting) and _is_missed(entry):
             warn(f"{given.origin} is empty, so it counts as not set")
         _record_once(found, entry.flag, given)
     return found
@@ -103,10 +103,20 @@ def _read_flag(word: str, words: deque[str], known: Vocabulary) -> tuple[Setting
     if entry.switch:
         return entry, Given(typed, "true")
     if entry.many:
-        return entry, Given(typed, _take_values(words))
+        if not (values := _take_values(words)) and _restricts(entry):
+            raise SetupError(f"{typed} needs a value")
+        return entry, Given(typed, values)
     if not words or words[0].startswith("--"):
         raise SetupError(f"{typed} needs a value")
     return entry, Given(typed, words.popleft())
+
+
+def _restricts(entry: Setting | ForeignFlag) -> bool:
+    return isinstance(entry, Setting) and entry.option.restricts
+
+
+def _is_missed(entry: Setting | ForeignFlag) -> bool:
+    return is_secret(entry.flag) or _restricts(entry)
 
 
 def _is_flag(word: str) -> bool:

@@ -40,6 +40,9 @@ def convert(setting: Setting, given: Given) -> object:
         return None
     if setting.many:
         items = given.items()
+        blank = isinstance(given.value, str) and not given.value.strip()
+        if blank or (setting.option.restricts and not items and given.value is not None):
+            raise SetupError(f"{given.origin} is empty")
         if setting.kind in (int, float):
             items = [number for item in items for number in _split(item)]
         return tuple(_scalar(setting, item, given.origin) for item in items)

@@ -83,6 +83,27 @@ async def test_a_conversation_gains_only_the_turns_that_ended_well(rig, storage)
     assert "user\nfirst<|im_end|>\n<|im_start|>user\nagain<" in worker.calls[-1].prompt
 
 
+async def test_a_response_of_a_conversation_is_continued_with_what_came_before_it(rig, storage):
+    worker, client = await start(rig, **storage)
+    id = await new_conversation(client, items=["I am Ada."])
+    worker.say("Hello.", times=None)
+    inside = await create(client, conversation=id, input="Hi.")
+    await create(client, conversation=id, input="Later.")
+
+    branch = await create(client, previous_response_id=inside["id"], input="Who am I?")
+    await create(client, previous_response_id=branch["id"], input="Sure?")
+
+    first, _, second, third = (call.prompt for call in worker.calls)
+    assert (second.startswith(first + "Hello."), third.startswith(second + "Hello.")) == (True, True)
+    assert "Later." not in third
+    for item in (await client.get(f"{CONVERSATIONS}/{id}/items?order=asc")).data["data"][1:3]:
+        await client.send("DELETE", f"{CONVERSATIONS}/{id}/items/{item['id']}")
+    without_turn = await post(client, previous_response_id=branch["id"])
+    await client.send("DELETE", f"{CONVERSATIONS}/{id}")
+    for reply in (without_turn, await post(client, previous_response_id=branch["id"])):
+        assert (reply.status, id in reply.data["error"]["message"]) == (400, True)
+
+
 async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig, storage):
     _, client = await start(rig, **storage)
     unstored, deleted = (await create(client, store=False))["id"], (await create(client))["id"]

@@ -74,6 +74,17 @@ async def test_an_unstored_response_is_continued_on_its_socket_alone(rig, worker
     assert refused.error.code == "previous_response_not_found"
 
 
+async def test_an_unstored_response_of_a_conversation_is_continued_with_its_items(rig, worker):
+    client = await rig.gateway(worker)
+    conversation = await client.openai.conversations.create(items=[{"role": "user", "content": "I am Ada."}])
+
+    async with client.openai.responses.connect() as socket:
+        first = await answer(socket, input="Hi.", store=False, conversation=conversation.id)
+        await answer(socket, input="Who am I?", store=False, previous_response_id=first.response.id)
+
+    assert worker.calls[1].prompt.startswith(worker.calls[0].prompt)
+
+
 async def test_a_stream_keeps_its_order_and_holds_up_no_other(rig, worker):
     client = await rig.gateway(worker)
     worker.hold(times=1)

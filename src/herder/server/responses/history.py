@@ -1,5 +1,6 @@
 """Responses and items as JSON, on top of the store."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,9 +11,10 @@ from herder.api.responses.body import Order
 from herder.api.responses.items import REFERENCE, renamed
 from herder.api.responses.shapes import Json
 from herder.core.call import Call
+from herder.core.errors import NotFound
 from herder.server.inference_routes import PARSING_ADVANTAGE
 from herder.server.services import Services
-from herder.store.records import Item, State, missing
+from herder.store.records import Item, State, Turn, missing
 
 ITEM_BYTES = 16
 """Encoding an item takes about as long as tokenizing this much."""
@@ -87,7 +89,24 @@ class History:
                 raise invalid("previous_response_id", f"the response {quoted(id)} has not finished yet")
             if last.output:
                 return await self._chain(id)
-        return [item for turn in turns for items in (turn.input, turn.output) for item in items]
+        chained = [item for turn in turns for items in (turn.input, turn.output) for item in items]
+        return [*await self._conversation_before(turns[0]), *chained]
+
+    async def _conversation_before(self, turn: Turn) -> Sequence[Item]:
+        """Only a chain's first turn can be in a conversation, whose items it does not store."""
+        if not (conversation := (await self.response(turn.id)).get("conversation")):
+            return ()
+        own = {item.id for item in (*turn.input, *turn.output)}
+        with contextlib.suppress(NotFound):
+            items = (await self._store.list_items(self._call, conversation["id"])).items
+            for place, item in enumerate(items):
+                if item.id in own:
+                    return items[:place]
+        raise invalid(
+            "previous_response_id",
+            f"the response {quoted(turn.id)} was made in the conversation {quoted(conversation['id'])}, "
+            "which is gone or does not hold that turn",
+        )
 
     async def _decode(self, items: Sequence[Item]) -> list[Json]:
         text = b"[%b]" % b",".join(item.body for item in items)

@@ -18,8 +18,10 @@ class Turn(Struct, frozen=True):
     """As JSON: all since `stored_parent`."""
 
     @classmethod
-    def of(cls, order: Order, response: Json) -> "Turn":
-        items = msgspec.json.encode(order.items + response["output"])
+    def of(cls, order: Order, context: list[Json], response: Json) -> "Turn":
+        """`context` is all that the model read."""
+        unchained = order.items if order.previous_response_id else context
+        items = msgspec.json.encode(unchained + response["output"])
         return cls(response["id"], order.previous_response_id, items)
 
     def precede(self, order: Order) -> None:

@@ -155,14 +155,14 @@ class _Connection:
             if before := self._recall.find(order.previous_response_id):
                 size += len(before.items)
                 await services.offload.run(size // PARSING_ADVANTAGE, partial(before.precede, order))
-            await add_history(services, call, order, size)
+            context = await add_history(services, call, order, size)
             generation = Generation(services, call, order, stream)
             await generation.start()
             stream.generation = generation
             await generation.run()
             if generation.final and not order.store:
                 # No `await` since its last event, or another stream could ask for it too soon.
-                self._recall.keep(stream.id, Turn.of(order, generation.final))
+                self._recall.keep(stream.id, Turn.of(order, context, generation.final))
         except Exception as cause:
             if not isinstance(cause, HerderError):
                 log.exception("Request %s failed", call.id, extra=call.logged)

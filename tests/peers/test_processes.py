@@ -162,6 +162,27 @@ async def test_a_dead_process_is_replaced_and_what_it_held_is_freed(rig, launch)
     until_gone(*processes)
 
 
+async def test_changes_to_the_fleet_outlast_the_death_of_every_process(rig, launch):
+    added, drained, deleted = [await rig.worker("http") for _ in range(3)]
+    pair = await launch("--worker-urls", drained.url, deleted.url)
+    client = await rig.client(pair.url)
+    ids = {each["url"]: each["id"] for each in await client.workers()}
+    await client.post("/workers", {"url": added.url})
+    await client.post(f"/workers/{ids[drained.url]}/drain")
+    await client.send("DELETE", f"/workers/{ids[deleted.url]}")
+
+    for process in pair.processes:
+        process.kill()
+    await asyncio.to_thread(pair.running.expect, "is back.*is back")
+
+    async def all_have_the_changes():
+        fleets = [{each["url"]: each["status"] for each in await one.workers()} for one in reborn]
+        return fleets == [{added.url: "ready", drained.url: "draining"}] * 2
+
+    reborn = await pair.clients()
+    await eventually(all_have_the_changes)
+
+
 async def test_an_added_tokenizer_reaches_every_process_and_a_replacement(rig, launch):
     tokenizer, pair = (await rig.worker()).tokenizer, await launch()
     one, other = await pair.clients()

@@ -1,21 +1,25 @@
-"""The link between the processes of one gateway. Their supervisor passes on packets and owns the limits."""
+"""The link between one gateway's processes. Their supervisor carries packets, and keeps limits and tables."""
 
 import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from typing import cast
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.msgpack import Decoder, encode
 
 from herder.peers.bus import Bus
 from herder.peers.ledger import Batch, Ledger, Outcome
+from herder.peers.table import Row, Table, remembered
 
 MAX_UNSENT_BYTES = 256 * 2**20
 """A process that is this far behind has stopped, and its link is cut."""
 SETTLE_SECS = 2.0
+
+Rows = dict[str, Row]
 
 
 class Joined(Struct, array_like=True, tag=0):
@@ -42,7 +46,14 @@ class Settled(Struct, array_like=True, tag=4):
     outcome: Outcome
 
 
-Frame = Joined | Left | Post | Settle | Settled
+class Kept(Struct, array_like=True, tag=5):
+    """To the hub, a write. From the hub, all that was written before the process joined."""
+
+    table: str
+    rows: Rows
+
+
+Frame = Joined | Left | Post | Settle | Settled | Kept
 _decode = Decoder(Frame).decode
 
 
@@ -74,10 +85,11 @@ class _Framed(asyncio.Protocol):
 
 
 class _Spoke(_Framed):
-    def __init__(self, spokes: dict[str, "_Spoke"], ledger: Ledger) -> None:
+    def __init__(self, spokes: dict[str, "_Spoke"], ledger: Ledger, tables: dict[str, Rows]) -> None:
         super().__init__()
         self._spokes = spokes
         self._ledger = ledger
+        self._tables = tables
         self.who = Joined("", False)
 
     def take(self, frame: Frame) -> None:
@@ -88,7 +100,13 @@ class _Spoke(_Framed):
                     other.write(post)
         elif isinstance(frame, Settle):
             self.write(Settled(self._ledger.settle(frame.batch, time.monotonic())))
+        elif isinstance(frame, Kept):
+            rows = self._tables[frame.table] = remembered(self._tables.get(frame.table, {}), time.time())
+            for key, row in frame.rows.items():
+                rows[key] = max(row, rows.get(key, row))
         elif isinstance(frame, Joined):
+            for table, rows in self._tables.items():
+                self.write(Kept(table, rows))
             for other in self._spokes.values():
                 other.write(frame)
                 self.write(other.who)
@@ -105,8 +123,8 @@ class _Spoke(_Framed):
 async def hub_at(path: str) -> AsyncIterator[None]:
     """Whoever can open the socket is trusted, so it belongs in a private folder."""
     spokes: dict[str, _Spoke] = {}
-    ledger = Ledger()
-    server = await asyncio.get_running_loop().create_unix_server(lambda: _Spoke(spokes, ledger), path)
+    new_spoke = partial(_Spoke, spokes, Ledger(), {})
+    server = await asyncio.get_running_loop().create_unix_server(new_spoke, path)
     try:
         yield
     finally:
@@ -117,7 +135,7 @@ async def hub_at(path: str) -> AsyncIterator[None]:
 
 
 class HubLink(_Framed):
-    """A process's end: a carrier for its bus, and an owner of its limits."""
+    """A process's end: a carrier for its bus, an owner of its limits, and a keeper of its tables."""
 
     near = True
 
@@ -126,6 +144,13 @@ class HubLink(_Framed):
         self.on_loss: Callable[[], None] = lambda: None
         self._bus = bus
         self._unsettled: deque[asyncio.Future[Outcome]] = deque()
+        self._tables: dict[str, Table[Any]] = {}
+
+    def keep(self, tables: Iterable[Table[Any]]) -> None:
+        """Before `open`, which then fills them with what earlier processes wrote."""
+        for table in tables:
+            self._tables[table.name] = table
+            table.on_write = partial(self._written, table.name)
 
     async def open(self, path: str, listens: bool = True) -> None:
         """When it returns, the bus knows the other processes."""
@@ -159,6 +184,8 @@ class HubLink(_Framed):
         elif isinstance(frame, Settled):
             if not (answer := self._unsettled.popleft()).done():
                 answer.set_result(frame.outcome)
+        elif isinstance(frame, Kept) and frame.table in self._tables:
+            self._tables[frame.table].merge(frame.rows)
         elif isinstance(frame, Left):
             self._bus.left(frame.peer)
         elif isinstance(frame, Joined) and frame.listens:
@@ -169,3 +196,6 @@ class HubLink(_Framed):
         for peer in self._bus.processes:
             self._bus.left(peer)
         self.on_loss()
+
+    def _written(self, table: str, key: str, row: Row) -> None:
+        self.write(Kept(table, {key: row}))

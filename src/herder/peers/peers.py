@@ -75,6 +75,8 @@ class Peers:
     async def start(self) -> None:
         """When it returns, the tables hold what the peers within reach have."""
         if self.hub and self.kinship.hub:
+            if not self._redis:  # The hub hears of no other replica's deletions, so it would undo them.
+                self.hub.keep(self._tables)
             await self.hub.open(self.kinship.hub)
             await asyncio.gather(*(table.settled() for table in self._tables))
         if self._redis:

@@ -17,7 +17,7 @@ from redis.exceptions import RedisError
 from herder.peers.bus import Bus
 from herder.peers.ledger import PLACE_SECS, SLOT_RETRY_SECS, Batch, Outcome
 from herder.peers.stopping import stop
-from herder.peers.table import Row, Table, is_forgotten
+from herder.peers.table import Row, Table, is_forgotten, remembered
 from herder.store.redis.client import outage_of, redis_client
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class RedisLink:
 
     async def run(self) -> None:
         for table in self._tables:
-            table.on_write = self._to_sync.set
+            table.on_write = lambda *_: self._to_sync.set()
         while True:
             cause = await self._connected()
             if self.up or not self.tried.is_set():
@@ -204,7 +204,7 @@ class RedisLink:
                 with contextlib.suppress(msgspec.DecodeError, UnicodeError):
                     stored[name.decode()] = msgspec.msgpack.decode(row, type=Row)
             table.merge(stored)
-            kept = {name: row for name, row in table.rows.items() if not is_forgotten(row, now)}
+            kept = remembered(table.rows, now)
             if newer := {name: encode(row) for name, row in kept.items() if row != stored.get(name)}:
                 await redis.hset(key, mapping=newer)
             if old := [name for name, row in stored.items() if is_forgotten(row, now) and name not in kept]:

@@ -19,7 +19,9 @@ DELETION_SECS = 86_400
 """How long a deletion is remembered, for peers that were out of reach."""
 
 
-class Row(Struct, frozen=True, array_like=True):
+class Row(Struct, frozen=True, array_like=True, order=True):
+    """Of two, the greater wins."""
+
     written: float
     """In Unix time."""
     value: bytes
@@ -32,7 +34,8 @@ class Table(Generic[T]):
     def __init__(self, bus: Bus, name: str, kind: type[T], changed: Callable[[str, T | None, float], None]):
         self.name = name
         self.rows: dict[str, Row] = {}
-        self.on_write: Callable[[], None] = lambda: None
+        self.on_write: Callable[[str, Row], None] = lambda *_: None
+        """For whoever keeps the table beyond its peers' lives."""
         self._decoder = msgspec.json.Decoder(kind)
         self._changed = changed
         self._question = bus.question(f"table {name}", bool, bool, _acknowledge)
@@ -47,10 +50,10 @@ class Table(Generic[T]):
         """None deletes."""
         now, before = time.time(), self.rows.get(key)
         written = max(now, before.written + 1e-3) if before else now  # Its writer's clock may be ahead.
-        self.rows = {key: row for key, row in self.rows.items() if not is_forgotten(row, now)}
+        self.rows = remembered(self.rows, now)
         self.rows[key] = row = Row(written, b"" if value is None else msgspec.json.encode(value))
         self._channel.send({key: row})
-        self.on_write()
+        self.on_write(key, row)
 
     async def settled(self) -> None:
         """Returns once the peers within reach have what was put."""
@@ -59,7 +62,7 @@ class Table(Generic[T]):
     def merge(self, rows: Mapping[str, Row]) -> None:
         for key, row in sorted(rows.items(), key=lambda pair: pair[1].written):
             own = self.rows.get(key)
-            if own is None or (row.written, row.value) > (own.written, own.value):
+            if own is None or row > own:
                 try:
                     value = self._decoder.decode(row.value) if row.value else None
                 except msgspec.DecodeError as error:
@@ -78,3 +81,7 @@ async def _acknowledge(_: bool) -> bool:
 
 def is_forgotten(row: Row, now: float) -> bool:
     return not row.value and now - row.written > DELETION_SECS
+
+
+def remembered(rows: Mapping[str, Row], now: float) -> dict[str, Row]:
+    return {key: row for key, row in rows.items() if not is_forgotten(row, now)}

@@ -13,6 +13,7 @@ from herder.core.metrics import Metrics
 from herder.peers.hub import hub_at
 from herder.peers.ledger import PLACE_SECS, SLOT_RETRY_SECS, Ask, Batch, Ledger, Outcome, Slot, Tokens
 from herder.peers.peers import Kinship, Peers
+from herder.peers.stopping import stop
 from tests.server.rig import eventually
 
 
@@ -91,3 +92,26 @@ async def test_a_limit_holds_among_peers_and_nothing_leaks_when_takers_are_cance
     for _ in range(4):
         await asyncio.wait_for(peers[0].limits.acquire(lambda: {"place": [slot]}), 10)
     assert await peers[1].limits.take(slot)
+
+
+async def test_a_dead_process_is_cleared_from_redis_by_another_of_its_gateway(
+    redis_server, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setattr("herder.peers.redis_link.SILENCE_SECS", 3600)
+    url, slot = redis_server.empty_database()["redis_url"], Slot("places", 1)
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(hub_at(hub := str(tmp_path_factory.mktemp("hub") / "s")))
+        kinships = *[Kinship(hub)] * 2, Kinship()
+        doomed, survivor, replica = peers = [Peers(url, kinship, Metrics()) for kinship in kinships]
+        for one in peers:
+            await one.start()
+            stack.push_async_callback(one.close)
+        await eventually(lambda: all(len(one.bus.peers) == 2 for one in peers))
+        assert not await doomed.limits.take(slot)
+        assert await survivor.limits.take(slot)
+
+        await stop(doomed._tasks)
+        doomed.hub.transport.abort()
+
+        await eventually(lambda: list(replica.bus.peers) == [survivor.bus.name], 10)
+        assert not await survivor.limits.take(slot)

@@ -142,6 +142,8 @@ class HubLink(_Framed):
     def __init__(self, bus: Bus) -> None:
         super().__init__()
         self.on_loss: Callable[[], None] = lambda: None
+        self.on_death: Callable[[str], None] = lambda _: None
+        """Called with another process that has ended."""
         self._bus = bus
         self._unsettled: deque[asyncio.Future[Outcome]] = deque()
         self._tables: dict[str, Table[Any]] = {}
@@ -188,6 +190,7 @@ class HubLink(_Framed):
             self._tables[frame.table].merge(frame.rows)
         elif isinstance(frame, Left):
             self._bus.left(frame.peer)
+            self.on_death(frame.peer)
         elif isinstance(frame, Joined) and frame.listens:
             self._bus.joined(frame.peer, self)
 

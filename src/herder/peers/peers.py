@@ -51,6 +51,8 @@ class Peers:
             from herder.peers import redis_link
 
             self._redis = redis = redis_link.RedisLink(state_url, bus, kinship.name, self._tables)
+            if self.hub:
+                self.hub.on_death = redis.bury
             description = "1 while the Redis of --state-url answers."
             metrics.gauge("herder_shared_state_up", description, read=lambda: [((), redis.up)], summed=False)
         owners: list[Owner] = [owner for owner in (self._redis, self.hub) if owner]

@@ -52,6 +52,7 @@ class RedisLink:
         self._gateway = gateway
         self._tables = tables
         self._heard: dict[str, float] = {}
+        self._unburied: list[str] = []
         self._echo = 0.0
         self._unsent: list[tuple[str, bytes]] = []
         self._unsent_bytes = 0
@@ -89,6 +90,12 @@ class RedisLink:
 
     def send(self, packet: bytes, to: str | None) -> None:
         self._post(to, "post", packet)
+
+    def bury(self, process: str) -> None:
+        """Frees the places of one of this gateway's processes, and says its goodbye to the replicas."""
+        if self.up:
+            self._unburied.append(process)
+            self._to_send.set()
 
     async def settle(self, batch: Batch) -> Outcome | None:
         if not self.up or (self._problem and self._problem.done()):
@@ -142,6 +149,9 @@ class RedisLink:
     async def _keep_publishing(self) -> None:
         while await self._to_send.wait():
             self._to_send.clear()
+            while self._unburied:
+                await self.settle(Batch(process := self._unburied.pop()))
+                self._unsent.append((self._prefix, encode(Envelope(process, self._gateway, "bye"))))
             await self._publish()
 
     async def _publish(self) -> None:

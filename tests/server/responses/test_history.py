@@ -9,7 +9,8 @@ import pytest
 from herder.server.responses.background import BackgroundRun
 from herder.store.memory import MemoryBackend
 from tests.api.responses.schema import Schema
-from tests.server.responses.agent import RESPONSES, create, post, start
+from tests.server.responses.agent import RESPONSES, WEATHER, create, post, start
+from tests.server.tool_model import call_text
 from tests.store.samples import LASTING
 
 CONVERSATIONS = "/v1/conversations"
@@ -102,6 +103,24 @@ async def test_a_response_of_a_conversation_is_continued_with_what_came_before_i
     await client.send("DELETE", f"{CONVERSATIONS}/{id}")
     for reply in (without_turn, await post(client, previous_response_id=branch["id"])):
         assert (reply.status, id in reply.data["error"]["message"]) == (400, True)
+
+
+@pytest.mark.parametrize("history", ["conversation", "previous_response_id"])
+@pytest.mark.parametrize("by_reference", [False, True])
+async def test_an_item_that_the_history_holds_is_not_added_again(rig, history, by_reference):
+    worker, client = await start(rig)
+    id = await new_conversation(client)
+    worker.say("<think>Hm.</think>Looking." + call_text("weather", city="Oslo"))
+    first = await create(client, conversation=id, tools=[WEATHER])
+    again = [{"id": item["id"]} if by_reference else item for item in first["output"]]
+    result = {"type": "function_call_output", "call_id": first["output"][-1]["call_id"], "output": "Cold."}
+
+    earlier = {history: id if history == "conversation" else first["id"]}
+    second = await create(client, input=[*again, result], tools=[WEATHER], **earlier)
+
+    assert [worker.calls[-1].prompt.count(each) for each in ("Hm.", "Looking.", "Oslo", "Cold.")] == [1] * 4
+    own = (await client.get(f"{RESPONSES}/{second['id']}/input_items")).data["data"]
+    assert [item["type"] for item in own] == ["function_call_output"]
 
 
 async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig, storage):

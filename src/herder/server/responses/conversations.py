@@ -40,7 +40,7 @@ async def _read(services: Services, visit: Visit) -> tuple[Fields, list[Json]]:
         return fields, read_items(fields, "items")
 
     fields, items = await services.offload.run(len(body) // PARSING_ADVANTAGE, parse)
-    return fields, await History(services, visit.call).resolve(items, "items", set())
+    return fields, await History(services, visit.call).resolve(items, "items")
 
 
 async def _create(services: Services, visit: Visit) -> None:

@@ -8,10 +8,12 @@ import msgspec
 
 from herder.api.fields import invalid, quoted
 from herder.api.responses.body import Order
-from herder.api.responses.items import REFERENCE, renamed
+from herder.api.responses.items import REFERENCE
+from herder.api.responses.repeats import distinct
 from herder.api.responses.shapes import Json
 from herder.core.call import Call
 from herder.core.errors import NotFound
+from herder.pipeline.offload import MESSAGE_BYTES
 from herder.server.inference_routes import PARSING_ADVANTAGE
 from herder.server.services import Services
 from herder.store.records import Item, State, Turn, missing
@@ -44,22 +46,19 @@ class History:
             earlier = await self._chain(order.previous_response_id)
         elif order.conversation_id:
             earlier = (await self._store.list_items(self._call, order.conversation_id)).items
-        order.items = await self.resolve(order.items, "input", {item.id for item in earlier})
-        return await self._decode(earlier)
+        decoded = await self._decode(earlier)
+        order.items = await self.resolve(order.items, "input", decoded)
+        return decoded
 
-    async def resolve(self, items: list[Json], param: str, taken: set[str]) -> list[Json]:
-        """Looks up the references, and gives a new id to an item whose own is taken."""
+    async def resolve(self, items: list[Json], param: str, earlier: Sequence[Json] = ()) -> list[Json]:
+        """Looks up the references, and makes the items fit to follow `earlier`."""
         if wanted := list({item["id"] for item in items if item["type"] == REFERENCE}):
             found = await self._store.find_items(self._call, wanted)
             if lost := [id for id in wanted if id not in found]:
                 raise missing("Item", min(lost), param=param)
             by_id = dict(zip(found, await self._decode(list(found.values())), strict=True))
             items = [by_id[item["id"]] if item["type"] == REFERENCE else item for item in items]
-        distinct = []
-        for item in items:
-            distinct.append(renamed(item) if item["id"] in taken else item)
-            taken.add(item["id"])
-        return distinct
+        return await self._offload.run(MESSAGE_BYTES * len(items), partial(distinct, items, earlier))
 
     async def start(self, order: Order, response: Json) -> None:
         body = msgspec.json.encode(response | {"status": "in_progress"})

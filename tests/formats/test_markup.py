@@ -72,6 +72,13 @@ def test_items_follow_a_template_that_reorders_them(tmp_path):
     assert format.tokenizer.decode(prompt.ids, False) == "<row>" * 6 + "Hello"
 
 
+def test_items_follow_their_results_into_the_order_of_the_calls(strings):
+    calls = Message("assistant", [ToolCall(id, "look", "{}") for id in "ab"])
+    results = [Message("tool", [MediaRef("image", id)], tool_call_id=id) for id in "ba"]
+    _, (of_b, of_a) = filled(strings, chat(say("user", "Hello"), calls, *results))
+    assert of_a < of_b
+
+
 @given(st.lists(st.sampled_from([*TOKENS, "<", ">", "image", " ", "Hello", "\n"])).map("".join))
 def test_typed_tokens_stay_the_same_text(strings, text):
     (prompt,) = strings.render(

@@ -29,21 +29,23 @@ class Filling(Protocol):
 
 
 class Draft:
-    """Items are numbered in the order of the request. A template may print one modality before another."""
+    """Items are numbered in the order of the request. The prompt may have them in another."""
 
     def __init__(self, request: Request, chat: ChatModel, tokenizer: ModelTokenizer, markup: Markup) -> None:
         self._tokenizer = tokenizer
         self._markup = markup
         self._add_special_tokens = bool(request.templating.add_special_tokens)
         self._items = request.media()
-        self._chat = chat.render(markup.prepared(request))
+        prepared = markup.prepared(request)
+        self._chat = chat.render(prepared)
         wanted = Counter(markup.marks[ref.modality].anchor for _, ref in self._items)
         found = markup.anchors.findall(self._chat.text)
         if Counter(found) != wanted:
             raise self._mismatch(request, chat, len(found))
         waiting: dict[str, deque[int]] = {anchor: deque() for anchor in wanted}
-        for number, (_, ref) in enumerate(self._items):
-            waiting[markup.marks[ref.modality].anchor].append(number)
+        numbers = {id(ref): number for number, (_, ref) in enumerate(prepared.media())}
+        for _, ref in replace(prepared, messages=self._chat.messages).media():
+            waiting[markup.marks[ref.modality].anchor].append(numbers[id(ref)])
         self._order = [waiting[anchor].popleft() for anchor in found]
 
     def fill(self, fillings: Sequence[Filling], room: Room | None = None) -> tuple[Prompt, list[int]]:

@@ -1,9 +1,11 @@
+import contextlib
 import itertools
 import re
 
 import pytest
 
-from herder.core.request import Reasoning, Templating, Text
+from herder.core.errors import InvalidRequest
+from herder.core.request import Constraint, Message, Reasoning, Templating, Text
 from tests.formats.chat.rig import HARMONY, KIMI_CALL, MISTRAL_CALL, NOW, TIDE, calling, examined, template
 from tests.formats.models import chat, say
 
@@ -123,3 +125,55 @@ def test_harmony_takes_a_reasoning_effort(effort, word):
     text = prompt(examined(HARMONY), QUESTION, tools=(), templating=Templating(reasoning_effort=effort))
     assert f"Reasoning: {word}<" in text
     assert text.endswith("final<|message|>") is (effort == "none")
+
+
+def test_results_take_the_order_and_the_names_of_their_calls():
+    model = examined(template(each="{{ m.name }}"))
+    calls, first, second = calling("a", "b")
+    text = prompt(model, QUESTION, calls, second, first)
+    assert re.findall(r"tide<\|turn\|>tool\w:result of (\w)", text) == ["a", "b"]
+
+
+@pytest.mark.parametrize(("calls", "results"), [("aba", "aba"), ("ab", "xb"), ("ab", "bba")])
+def test_results_whose_ids_are_unclear_keep_their_places(calls, results):
+    answers = [Message("tool", [Text(f"#{at}")], tool_call_id=id) for at, id in enumerate(results)]
+    text = prompt(examined(template()), QUESTION, calling(*calls)[0], *answers)
+    assert re.findall(r"#(\d)", text) == [*"012"][: len(results)]
+
+
+@pytest.mark.parametrize("parts", [[Reasoning("Let me")], [Text("")], []])
+def test_a_turn_that_said_nothing_is_left_out_where_the_template_refuses_it(parts):
+    refusing = template(
+        each="{% if not m.content and not m.tool_calls %}{{ raise_exception('') }}{% endif %}"
+    )
+    messages = [QUESTION, Message("assistant", parts), say("user", "Go on.")]
+    assert prompt(examined(refusing), *messages) == prompt(examined(refusing), *messages[::2])
+    assert "assistant:</s>" in prompt(examined(template()), *messages)
+
+
+@pytest.mark.parametrize("role", ["human", "tool"])
+def test_a_message_that_the_template_would_drop_is_refused(role):
+    knowing = "{% if m.role not in ['user', 'assistant', 'ipython'] %}{% continue %}{% endif %}"
+    model = examined(template(each=knowing))
+    assert "ipython:12:04" in prompt(model, QUESTION, say("ipython", "12:04"))
+    with pytest.raises(InvalidRequest, match=f"drops messages with the role '{role}'"):
+        prompt(model, QUESTION, say("ipython", "12:04"), say(role, "When?"))
+
+
+@pytest.mark.parametrize("ending", [calling("a"), [say("assistant", "At")]])
+def test_a_system_prompt_that_the_template_writes_only_before_a_question_is_kept(ending):
+    each = (
+        "{% if m.role == 'system' %}{% continue %}{% elif loop.last and m.role == 'user' "
+        "and messages[0].role == 'system' %}{{ messages[0].content }}{% endif %}"
+    )
+    earlier = [say("system", "Be brief."), say("user", "Hi."), say("assistant", "Hello.")]
+    text = prompt(examined(template(each=each)), *earlier, QUESTION, *ending)
+    assert "user:Hi.</s><|turn|>assistant:Hello.</s><|turn|>user:Be brief.\n\nWhen?</s>" in text
+
+
+@pytest.mark.parametrize(("said", "refused"), [("{", True), ('{"a": [1], "b":', True), ("As JSON:", False)])
+def test_a_prefill_may_not_begin_the_value_that_a_constraint_begins(said, refused):
+    continuing = Templating(add_generation_prompt=False, continue_final_message=True)
+    fields = {"tools": (), "templating": continuing, "constraint": Constraint("json_schema", "{}")}
+    with pytest.raises(InvalidRequest, match="begins a JSON value") if refused else contextlib.nullcontext():
+        assert prompt(examined(template()), QUESTION, say("assistant", said), **fields).endswith(said)

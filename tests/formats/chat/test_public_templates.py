@@ -6,7 +6,7 @@ import pytest
 
 from herder.cli.main import main
 from herder.core.errors import InvalidRequest
-from herder.core.request import Tool
+from herder.core.request import Message, Reasoning, Tool
 from herder.formats.chat.checks import checks
 from tests.formats.chat.rig import TIDE, calling, examined
 from tests.formats.chat.test_history import agent_turns
@@ -97,3 +97,20 @@ def test_no_template_that_takes_tools_refuses_an_agents_turns(models):
         if model.habits.shows_tools and name not in BROKEN:
             text = model.render(chat(*history, tools=tools)).text
             assert all(each in text for each in ("Rules.", "When?", "Hurry.")), name
+
+
+def test_no_template_that_takes_tools_loses_the_system_prompt_or_swaps_results(models):
+    calls, first, second = calling("call00001", "call00002")
+    history = [say("system", "Be brief."), say("user", "When?"), calls, second, first]
+    for name, model in models.items():
+        if model.habits.shows_tools and name not in BROKEN:
+            text = model.render(chat(*history, tools=[TIDE])).text
+            assert "Be brief." in text, name
+            assert re.findall(r"result of call0000(\d)", text) == ["1", "2"], name
+
+
+def test_no_template_refuses_the_turn_after_a_thought_that_was_cut_off(models):
+    history = [say("user", "When?"), Message("assistant", [Reasoning("Let me")]), say("user", "Go on.")]
+    for name in models.keys() - BROKEN:
+        tools = [TIDE] if models[name].habits.shows_tools else []
+        assert "Go on." in models[name].render(chat(*history, tools=tools)).text, name

@@ -148,3 +148,11 @@ def test_harmony(models):
     assert Reply(model, chat(), f"{thought}<|channel|>final<|message|>Noon.").parts[1:] == [("text", "Noon.")]
     assert not Reply(model, chat(), call).ids
     assert model.tokenizer.added_tokens["<|call|>"] in model.eos_token_ids
+
+
+@pytest.mark.parametrize(("opening", "effort"), [("<think>\n\n</think>\n\n", None), ("", "none")])
+def test_with_thinking_off_an_answer_may_mention_the_marker(tmp_path, opening, effort):
+    model = loaded(tmp_path, template(opening=opening, before="{# <think></think> #}"))
+    request = chat(templating=Templating(reasoning_effort=effort))
+    assert Reply(model, request, "It writes <think> first").parts == [("text", "It writes <think> first")]
+    assert Reply(model, request, "<think>hm</think>Yes").parts == [("reasoning", "hm"), ("text", "Yes")]

@@ -7,6 +7,7 @@ import msgspec
 
 from herder.core.errors import InvalidRequest, Unsupported
 from herder.core.request import Constraint, Request, Tool
+from herder.formats.chat.probes import text_of
 from herder.formats.parsing.syntax import CallSyntax
 
 _DATA_KEYWORDS = ("const", "enum", "default", "examples")
@@ -64,6 +65,19 @@ def constraint_for(request: Request, syntax: CallSyntax | None) -> Constraint | 
         return Constraint("json_schema", _text(schema))
     except (RecursionError, msgspec.DecodeError) as error:
         raise InvalidRequest(f"A schema of this request cannot be used: {error}", param="tools") from None
+
+
+def check_prefill(request: Request, constraint: Constraint) -> None:
+    """An engine applies a constraint from the first new token, so a value that is begun would begin again."""
+    if not (request.templating.continue_final_message and constraint.kind.startswith("json")):
+        return
+    said = text_of(request.messages[-1])
+    if said.count("{") > said.count("}") or said.count("[") > said.count("]"):
+        raise InvalidRequest(
+            "The final message begins a JSON value, which a JSON format or a forced tool call would begin "
+            "again. Leave out one or the other.",
+            param="messages",
+        )
 
 
 def _calls_schema(request: Request, tools: list[Tool]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class HarmonyModel(ChatModel):
     def markers(self) -> str:
         return "".join(MARKERS)
 
-    def grammar(self, form: Form, constrained: bool, hidden: Collection[str]) -> Grammar:
+    def grammar(self, form: Form, answering: bool, hidden: Collection[str]) -> Grammar:
         forced = {Form.ARGUMENTS: (BARE_ARGUMENTS,), Form.CALLS: (BARE_LIST, BARE_OBJECT)}.get(form)
         return MarkedGrammar(ToolFormat(forced), None, MARKERS) if forced else HarmonyGrammar()
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from msgspec import Struct
 
@@ -10,7 +11,7 @@ from herder.core.errors import InvalidRequest, Unsupported
 from herder.core.request import Constraint, Message, Request, Templating, Tool
 from herder.formats.chat import history, system_messages
 from herder.formats.chat.call_ids import reshape_ids
-from herder.formats.chat.constraints import Form, callable_tools, constraint_for
+from herder.formats.chat.constraints import Form, callable_tools, check_prefill, constraint_for
 from herder.formats.chat.detection import (
     as_the_template_writes,
     detect_thought_format,
@@ -19,6 +20,7 @@ from herder.formats.chat.detection import (
 )
 from herder.formats.chat.options import ChatOptions
 from herder.formats.chat.probes import observe, text_of
+from herder.formats.chat.roles import check_shown, safe_roles
 from herder.formats.parsing.catalog import BARE_ARGUMENTS, BARE_LIST, BARE_OBJECT, thought_format, tool_format
 from herder.formats.parsing.marked import MarkedGrammar
 from herder.formats.parsing.parser import Grammar
@@ -30,6 +32,8 @@ class ChatPrompt(Struct, frozen=True):
     text: str
     constraint: Constraint | None
     repaired_calls: int
+    messages: list[Message]
+    """As the template got them."""
 
 
 def is_constrained(constraint: Constraint | None) -> bool:
@@ -54,6 +58,7 @@ class ChatModel:
         """`tokens` are the tokenizer's added tokens."""
         self.template = template
         self.habits = observe(template)
+        self._safe_roles = safe_roles(self.habits)
         self._take(options, tokens)
 
     def with_options(self, options: ChatOptions, tokens: Collection[str]) -> "ChatModel":
@@ -76,7 +81,7 @@ class ChatModel:
         self.thought = thought_format(self.reasoning_parser or "passthrough")
 
     def round_trips(self) -> bool:
-        text, grammar = self.habits.call_text, self.grammar(Form.NATIVE, constrained=False, hidden=())
+        text, grammar = self.habits.call_text, self.grammar(Form.NATIVE, answering=False, hidden=())
         return text is not None and grammar is not None and unread_text(grammar, text) is not None
 
     def render(self, request: Request) -> ChatPrompt:
@@ -92,11 +97,18 @@ class ChatModel:
                 param="tools",
             )
         constraint = constraint_for(request, self._watched_syntax())
-        messages = self._fit(request.messages, request.model)
+        roles = {message.role for message in request.messages}
+        messages = history.pair_results(request.messages) if "tool" in roles else request.messages
+        messages = self._fit(messages, request.model)
         text = self._render(messages, request.tools, request.templating)
+        if not roles <= self._safe_roles:
+            render = partial(self._render, tools=request.tools, options=request.templating)
+            check_shown(messages, self._safe_roles, render)
         if constraint and is_constrained(constraint):
+            check_prefill(request, constraint)
             text += self._before_constrained_reply(request, text)
-        return ChatPrompt(text, constraint, history.count_malformed(request.messages))
+        malformed = history.count_malformed(request.messages) if "assistant" in roles else 0
+        return ChatPrompt(text, constraint, malformed, messages)
 
     def starts_thinking(self, request: Request, prompt: str) -> bool:
         if self.thought is None:
@@ -107,6 +119,12 @@ class ChatModel:
         is_open = said.rfind(self.thought.open) > said.rfind(self.thought.close)
         return is_open and not prompt.rstrip().endswith(self.thought.close)
 
+    def is_past_thought(self, request: Request, prompt: str) -> bool:
+        """Whether thinking is switched off, or over."""
+        return self.thought is not None and (
+            request.templating.reasoning_effort == "none" or self.thought.is_closed_after(prompt)
+        )
+
     def markers(self) -> str:
         """Text that holds every marker that the parsers look for."""
         thought = self.thought
@@ -114,8 +132,8 @@ class ChatModel:
         thoughts = (thought.open, thought.close, thought.answer, *thought.noise) if thought else ()
         return "\n".join([*examples, *self.tools.noise, *thoughts])
 
-    def grammar(self, form: Form, constrained: bool, hidden: Collection[str]) -> Grammar | None:
-        """None if there is nothing to parse."""
+    def grammar(self, form: Form, answering: bool, hidden: Collection[str]) -> Grammar | None:
+        """None if there is nothing to parse. A model that is `answering` opens no thought in its text."""
         # The model's own syntax is read under a constraint too, in case the engine applies that late.
         syntaxes = {
             Form.TEXT: (),
@@ -125,7 +143,7 @@ class ChatModel:
         }[form]
         if not (syntaxes or self.thought or self.tools.lead or self.tools.noise):
             return None
-        thought = self.thought and replace(self.thought, only_first=constrained)
+        thought = self.thought and replace(self.thought, only_first=answering)
         return MarkedGrammar(replace(self.tools, syntaxes=syntaxes), thought, hidden)
 
     def folds_late_system(self, model: str | None) -> bool:
@@ -148,6 +166,10 @@ class ChatModel:
             messages = system_messages.fold(messages, 0)
         elif self.folds_late_system(model):
             messages = system_messages.fold(messages, system_messages.opening_count(messages))
+        if habits.refuses_silence:
+            messages = history.without_silent_turns(messages)
+        if habits.system_needs_question and messages[-1].role != "user":
+            messages = system_messages.into_last_question(messages)
         if habits.alternates:
             messages = system_messages.alternate(messages)
         if habits.one_call_a_turn:

@@ -58,8 +58,13 @@ class Habits:
     needs_short_ids: bool
     alternates: bool
     """Whether it refuses a user's message that follows another, or a tool's result."""
+    refuses_silence: bool
+    """Whether it refuses an assistant's turn that has neither text nor calls."""
+    shows_results: bool
     first_system: bool
     """Whether an opening system message reaches the prompt."""
+    system_needs_question: bool
+    """Whether it does so only if the last message is a user's."""
     second_system: bool
     """Whether two opening system messages both do."""
     late_system: LateSystem
@@ -134,6 +139,7 @@ def observe(template: ChatTemplate) -> Habits:
         }
     fates = [prober.late_system(before, after) for before, after in places]
     thought = Message("assistant", [_THOUGHT, *ANSWER.parts])
+    answered = prober.render(*start, ANSWER)
     return Habits(
         tools_error=tools_error,
         shows_tools=TOOL.name in tool_prompt,
@@ -141,7 +147,10 @@ def observe(template: ChatTemplate) -> Habits:
         one_call_a_turn=one_call_a_turn,
         needs_short_ids=needs_short_ids,
         alternates=bool(prober.render(QUESTION)) and not prober.render(QUESTION, FOLLOW_UP),
+        refuses_silence=not prober.render(QUESTION, Message("assistant", [_THOUGHT]), FOLLOW_UP),
+        shows_results=RESULT_TEXT in called,
         first_system=first_system,
+        system_needs_question=first_system and bool(answered) and text_of(SYSTEM) not in answered,
         second_system=prober.shows(SYSTEM, _NOTE, QUESTION),
         late_system=next((fate for fate in fates if fate != "keeps"), "keeps"),
         rewrites_at=next((kind for kind, step in turns.items() if not prober.extends(*step)), None),

@@ -23,14 +23,15 @@ class Replies:
 
     def writer(self, request: Request, prompt: Prompt, choice: int, events: Events) -> PartWriter:
         model, form, skips = self.model, form_of(request), request.decoding.skip_special_tokens
-        key = (form, is_constrained(prompt.constraint), skips)
+        text = prompt.text or ""
+        key = (form, is_constrained(prompt.constraint) or model.is_past_thought(request, text), skips)
         if key not in self._grammars:
             self._grammars[key] = model.grammar(form, key[1], self._kept if skips else ())
         if (grammar := self._grammars[key]) is None:
             return PlainText(choice, events)
         allowed = ToolChoice("none") if form is Form.TEXT else request.tool_choice
         toolbox = Toolbox(request.tools, allowed, id_maker(model.id_shape, request, choice))
-        thinking = model.starts_thinking(request, prompt.text or "")
+        thinking = model.starts_thinking(request, text)
         return ParsedText(Parser(grammar, toolbox, events, choice, thinking), self._kept_ids)
 
 

@@ -46,6 +46,13 @@ def fold(messages: list[Message], start: int) -> list[Message]:
     return [*folded, Message("user", waiting)] if waiting else folded
 
 
+def into_last_question(messages: list[Message]) -> list[Message]:
+    """Joins the opening system messages to the start of the last user's message."""
+    count = opening_count(messages)
+    last = max((at for at, each in enumerate(messages) if each.role == "user"), default=count)
+    return [*messages[count:last], *fold([*messages[:count], *messages[last:]], 0)]
+
+
 def alternate(messages: list[Message]) -> list[Message]:
     """Joins each user's message to the user's message or tool's result right before it."""
     turns: list[Message] = []

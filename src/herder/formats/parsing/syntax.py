@@ -127,7 +127,11 @@ class ThoughtFormat:
     """Whether the opening marker is mere text once the answer has begun."""
 
     def is_open_after(self, prompt: str) -> bool:
-        ending = prompt[-ENDING_CHARS:].rstrip()
-        if ending.endswith(self.close.strip()):
-            return False
-        return self.starts_inside or ending.endswith(self.open.strip())
+        return not self.is_closed_after(prompt) and (self.starts_inside or _ends_with(prompt, self.open))
+
+    def is_closed_after(self, prompt: str) -> bool:
+        return _ends_with(prompt, self.close)
+
+
+def _ends_with(prompt: str, marker: str) -> bool:
+    return prompt[-ENDING_CHARS:].rstrip().endswith(marker.strip())

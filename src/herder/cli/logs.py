@@ -16,6 +16,7 @@ from herder.cli.terminal import escaped
 from herder.core.errors import SetupError
 from herder.core.paths import user_path
 from herder.settings.gateway import LogSettings
+from herder.settings.unused import COMMAND_LOG
 
 QUEUED_LINES = 4096
 LONGEST_MESSAGE = 16384
@@ -42,6 +43,7 @@ def logging_to(settings: LogSettings, stem: str = "herder", warnings: Sequence[s
     logging.captureWarnings(True)
     for handler in handlers:
         handler.setFormatter(JsonFormatter() if settings.log_json else PlainFormatter())
+        handler.name = COMMAND_LOG
         root.addHandler(handler)
     for warning in warnings:
         logging.getLogger("herder.settings").warning(warning)

@@ -16,6 +16,7 @@ from herder.server.responses.background import Background
 from herder.server.routes import api_routes
 from herder.server.services import Services
 from herder.settings.gateway import GatewaySettings
+from herder.settings.unused import warn_of_unused
 
 FAREWELL_SECS = 1.0
 """For requests that outlast the grace period to be told so."""
@@ -32,6 +33,7 @@ class Gateway:
     metrics_url: str
 
     def __init__(self, settings: GatewaySettings) -> None:
+        warn_of_unused(settings)
         self._settings = settings
         self._services = services = Services(settings, self._kinship(settings))
         self.fleet = services.fleet  # For `herder serve`; not public.
@@ -79,7 +81,7 @@ class Gateway:
         )
 
     def _kinship(self, settings: GatewaySettings) -> Kinship:
-        if settings.processes.strip() != "1":
+        if settings.processes != "1":
             raise SetupError("Only `herder launch` runs several processes (--processes)")
         return Kinship()
 

@@ -7,9 +7,10 @@ from herder.settings.access import AccessSettings, ExtensionSettings, TenantSett
 from herder.settings.discovery import DiscoverySettings
 from herder.settings.mcp import McpSettings
 from herder.settings.media import MediaSettings
+from herder.settings.python_values import checked
 from herder.settings.routing import RoutingSettings
 from herder.settings.scaling import ScalingSettings
-from herder.settings.schema import setting
+from herder.settings.schema import setting, settings_of
 from herder.settings.split import SplitSettings
 from herder.settings.storage import StorageSettings
 from herder.settings.transport import SenderSettings
@@ -196,4 +197,8 @@ class GatewaySettings(
     ExtensionSettings,
     LogSettings,
 ):
-    pass
+    def __post_init__(self) -> None:
+        """Checks each value as its flag's is checked, and raises `SetupError`."""
+        for entry in settings_of(GatewaySettings):
+            if (value := getattr(self, entry.name)) is not getattr(type(self), entry.name):
+                object.__setattr__(self, entry.name, checked(entry, value))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from herder.core.errors import SetupError
 from herder.settings.schema import ForeignFlag, Setting, flag_of, setting, settings_of
@@ -43,7 +43,7 @@ def parse_settings(
     is required. `foreign` holds another program's flags, and `spellings` its further names for a flag.
     """
     (config,) = settings_of(ConfigSettings)
-    declared = settings_of(cls)
+    declared = settings_of(cast(type, cls))
     known = vocabulary([*declared, config], foreign, spellings or {})
     arguments = [(name, entry) for name in positional for entry in declared if known[flag_of(name)] is entry]
     if {"-h", "--help"} & set(takewhile(lambda word: word != "--", argv)):

@@ -43,7 +43,21 @@ worker_urls:
 - A list may be empty, unless that would open the gateway: `--tenant-api-key`, `--control-plane-api-keys`, \
 `--jwt-role-mapping` and `--mm-allowed-media-domains` refuse a bare flag and `[]`.
 - Kubernetes' service links, such as `HERDER_PORT=tcp://10.0.0.1:80`, are passed over.
-- Keep keys in a variable or the file: other users of the machine can read a command line."""
+- Keep keys in a variable or the file: other users of the machine can read a command line.
+
+## In Python
+
+`GatewaySettings(queue_size=50)` takes the settings of `herder launch`, and reads no variable or config \
+file. Each value gets its flag's checks, and a bad one is a `SetupError` that names the setting. A list may \
+be a `list`, a `tuple` or text as in a variable, and a path may be a `Path`. `None` is only for a setting \
+whose default it is.
+
+Only the commands honour these:
+
+| Setting | `Gateway` |
+|---|---|
+| `processes` | Refuses any but 1 |
+| `log_level`, `log_json`, `log_dir` | Warns. Your program configures the logger `herder` |"""
 
 _TREATMENTS = (
     ("accepted", "Accepted, since Herder works so anyway"),

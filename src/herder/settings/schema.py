@@ -3,6 +3,7 @@
 import inspect
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -85,7 +86,8 @@ def is_secret(flag: str) -> bool:
     return _SECRET_FLAG.search(flag) is not None
 
 
-def settings_of(cls: type[Any]) -> list[Setting]:
+@cache
+def settings_of(cls: type[Any]) -> tuple[Setting, ...]:
     """The class's settings in the order of its bases, each under the title of the class that declares it."""
     hints = get_type_hints(cls)
     found: dict[str, Setting] = {}
@@ -95,7 +97,7 @@ def settings_of(cls: type[Any]) -> list[Setting]:
             if name not in found and declared is not None and "option" in declared.metadata:
                 option = declared.metadata["option"]
                 found[name] = _describe(name, _title(base), option, declared.default, hints[name])
-    return list(found.values())
+    return tuple(found.values())
 
 
 def _title(cls: type) -> str:

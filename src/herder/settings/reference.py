@@ -27,7 +27,8 @@ Every setting can be given in three ways. A flag wins over a variable, and a var
 | Variable | `HERDER_QUEUE_SIZE=50` | `HERDER_WORKER_URLS="A,B"`, or a JSON list | `HERDER_LOG_JSON=true` |
 | File | `queue_size: 50` | `worker_urls: [A, B]` | `log_json: true` |
 
-`--config FILE` or `HERDER_CONFIG` names the file. It is JSON or TOML if its name ends so, and otherwise YAML:
+`--config FILE` or `HERDER_CONFIG` names the file, and a second `--config` is an error. It is JSON or TOML \
+if its name ends so, and otherwise YAML:
 
 ```yaml
 port: 8000
@@ -42,6 +43,8 @@ worker_urls:
 - An empty variable and a file's `null` count as not set. Empty text in a flag or a file is an error.
 - A list may be empty, unless that would open the gateway: `--tenant-api-key`, `--control-plane-api-keys`, \
 `--jwt-role-mapping` and `--mm-allowed-media-domains` refuse a bare flag and `[]`.
+- A file, header or address for a feature that is off, such as `--tenant-rate-limit-config` without \
+`--tenant-rate-limit-enabled`, is warned of at the start.
 - Kubernetes' service links, such as `HERDER_PORT=tcp://10.0.0.1:80`, are passed over.
 - Keep keys in a variable or the file: other users of the machine can read a command line.
 

@@ -132,6 +132,8 @@ def _take_values(words: deque[str]) -> list[str]:
 
 def _record(found: dict[str, Given], flag: str, given: Given) -> None:
     """A repeated list flag adds to its list; otherwise the last one wins."""
+    if flag == "--config" and flag in found:
+        raise SetupError("--config is given twice; Herder reads one file")
     if flag in found and isinstance(given.value, list):
         given = Given(given.origin, found[flag].items() + given.value)
     found[flag] = given

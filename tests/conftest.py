@@ -8,8 +8,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import uvloop
 from hypothesis import HealthCheck, settings
+
+from tests.event_loops import InterruptiblePolicy
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -23,7 +24,7 @@ pytest.register_assert_rewrite(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Triton reads this when it is first imported, which `transformers` does.
 os.environ["TRITON_INTERPRET"] = "1"
-asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+asyncio.set_event_loop_policy(InterruptiblePolicy())
 
 # Not even imported by `--quick`: they need PyTorch or a peer, or test the tools rather than the gateway.
 NOT_QUICK = ("interop", "sim", "worker", "server/split/test_capability_table.py", "test_soak.py")

@@ -10,6 +10,7 @@ from herder.cli.process import run_until_signal, settle_garbage_collector
 from herder.cli.processes import process_count, supervise
 from herder.settings.gateway import GatewaySettings
 from herder.settings.parse import parse_settings
+from herder.settings.pipes import refuse_pipes
 from herder.settings.smg import SMG_FLAGS, SMG_SPELLINGS
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def main(argv: list[str]) -> int:
     count = process_count(settings)
     with logging_to(settings, warnings=warnings):
         if count > 1:
+            refuse_pipes(settings)
             return run_until_signal(partial(supervise, settings, count))
         return run_until_signal(partial(_serve, replace(settings, processes="1")))
 

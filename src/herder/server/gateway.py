@@ -16,6 +16,7 @@ from herder.server.responses.background import Background
 from herder.server.routes import api_routes
 from herder.server.services import Services
 from herder.settings.gateway import GatewaySettings
+from herder.settings.pipes import refuse_pipes
 from herder.settings.unused import warn_of_unused
 
 FAREWELL_SECS = 1.0
@@ -33,6 +34,7 @@ class Gateway:
     metrics_url: str
 
     def __init__(self, settings: GatewaySettings) -> None:
+        refuse_pipes(settings)
         warn_of_unused(settings)
         self._settings = settings
         self._services = services = Services(settings, self._kinship(settings))

@@ -4,11 +4,12 @@ import codecs
 import json
 import re
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from herder.core.errors import SetupError
-from herder.core.paths import user_path
+from herder.core.paths import is_stream, user_path
 from herder.settings.values import Given
 
 MAX_BYTES = 4 * 2**20
@@ -19,7 +20,7 @@ Pairs = list[tuple[str, object]]
 
 def read_config(path: str) -> list[tuple[str, Given]]:
     """The file's keys as written. A name that ends in neither .json nor .toml means YAML."""
-    text = read_text(path)
+    text = _read_once(path, user_path(path).stat().st_ino) if is_stream(path) else read_text(path)
     if not text.strip():
         return []
     formats = {".json": ("JSON", _json), ".toml": ("TOML", _toml)}
@@ -32,6 +33,12 @@ def read_config(path: str) -> list[tuple[str, Given]]:
         unseen = "; it holds a no-break space, which is not a space here" if "\xa0" in text else ""
         raise SetupError(f"{path} is not valid {language}: {error}{unseen}") from None
     return [(key, _given(f"{path}: {key}", value)) for key, value in pairs]
+
+
+@cache
+def _read_once(path: str, inode: int) -> str:
+    """`herder serve` parses its settings twice, and would find a pipe empty the second time."""
+    return read_text(path)
 
 
 def read_text(path: str) -> str:

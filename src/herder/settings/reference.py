@@ -40,6 +40,9 @@ worker_urls:
 
 - Keys stand at the top level, with dashes or underscores. An unknown key is an error.
 - Relative paths start at the working folder, not at the file.
+- `--config` may be a pipe, such as `<(...)`. A file that is read more than once must be a regular one or a \
+link to one: those that [reload](access.md#reloading), `--chat-template`, and with several `--processes` \
+also `--priority-scheduler-config`, `--mcp-config-path`, `--schema-config` and `--kubeconfig`.
 - An empty variable and a file's `null` count as not set. Empty text in a flag or a file is an error.
 - A list may be empty, unless that would open the gateway: `--tenant-api-key`, `--control-plane-api-keys`, \
 `--jwt-role-mapping` and `--mm-allowed-media-domains` refuse a bare flag and `[]`.

@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 from herder.api import embeddings, limits, parameters
-from herder.api.chat import dialect as chat
 from herder.api.completions import dialect as completions
 from herder.api.generate import dialect as generate
 
@@ -22,7 +21,8 @@ def test_every_hint_is_listed():
 
 def test_every_parameter_that_needs_an_http_worker_is_listed():
     listed = names(section("Parameters that need an HTTP worker"))
-    for dialect in (chat, completions, generate, embeddings):
+    assert parameters.CHAT_RELAY_ONLY.keys() <= listed
+    for dialect in (completions, generate, embeddings):
         assert dialect.RELAY_ONLY.keys() <= listed
 
 

@@ -5,7 +5,6 @@ from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 
 from herder.api import parameters
-from herder.api.chat.dialect import RELAY_ONLY as CHAT_RELAY_ONLY
 from herder.api.chat.dialect import ChatDialect
 from herder.core.errors import InvalidRequest
 from herder.core.request import (
@@ -147,7 +146,7 @@ def test_what_only_an_http_worker_can_honour_is_named(dialect, fields, name):
 
 
 def test_neutral_values_and_hints_change_nothing():
-    neutral = {**CHAT_RELAY_ONLY, "bad_words": [], "length_penalty": 1.0, "best_of": 1}
+    neutral = {**parameters.CHAT_RELAY_ONLY, "bad_words": [], "length_penalty": 1.0, "best_of": 1}
     assert chat(**neutral, **dict.fromkeys(parameters.HINTS, "x")) == chat()
 
 

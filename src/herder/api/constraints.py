@@ -29,6 +29,7 @@ _STRUCTURED_OPTIONS = {
     "disable_additional_properties": False,
     "whitespace_pattern": None,
 }
+_SCHEMA_HINTS = ("name", "description", "strict")
 _JSON_OBJECT = Constraint("json_object")
 
 _Found = Iterator[tuple[str, Constraint]]
@@ -66,17 +67,23 @@ def _response_format(fields: Fields) -> _Found:
     if kind == "structural_tag":
         yield param, Constraint("structural_tag", _json_text(param, {"type": kind, **wanted.values}))
         return
-    if kind == "json_schema":
-        spec = wanted.required_child("json_schema")
-        schema = spec.take("schema")
-        spec.close(hints=("name", "description", "strict"))
-        yield (
-            param,
-            _JSON_OBJECT if schema is None else _constraint("json_schema", spec.param("schema"), schema),
-        )
-    elif kind == "json_object":
-        yield param, _JSON_OBJECT
+    if kind == "json_schema" and not wanted.has("json_schema") and not wanted.has("schema"):
+        raise wanted.missing("json_schema")
+    if kind != "text":
+        yield param, _schema_in(wanted) or _JSON_OBJECT
     wanted.close()
+
+
+def _schema_in(wanted: Fields) -> Constraint | None:
+    """OpenAI wraps the schema, and other services take it beside the type."""
+    if spec := wanted.child("json_schema"):
+        found = read_schema(spec, "schema") if spec.has("schema") else None
+        if not found and any(spec.has(key) for key in spec.values if key not in _SCHEMA_HINTS):
+            raise spec.missing("schema")  # It is the schema itself, or holds it under another name.
+        spec.close(_SCHEMA_HINTS)
+        if found:
+            return found
+    return read_schema(wanted, "schema") if wanted.has("schema") else None
 
 
 def _structured_outputs(fields: Fields) -> _Found:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from herder.api.fields import Fields
+
 HINTS = frozenset(
     {
         "cache_control",
@@ -65,3 +67,42 @@ RELAY_ONLY: Mapping[str, object] = {
     "watermarking": False,
 }
 """These change it, unless they have the value given here."""
+
+CHAT_RELAY_ONLY: Mapping[str, object] = {
+    **RELAY_ONLY,
+    "audio": None,
+    "chat_template": None,
+    "documents": None,
+    "echo": False,
+    "include_reasoning": True,
+    "modalities": ["text"],
+    "moderation": None,
+    "prediction": None,
+    "separate_reasoning": True,
+    "stream_reasoning": True,
+    "verbosity": "medium",
+}
+
+CHAT_ONLY: Mapping[str, object] = {
+    **CHAT_RELAY_ONLY,
+    "add_generation_prompt": True,
+    "add_special_tokens": False,
+    "best_of": 1,
+    "continue_final_message": False,
+    "function_call": None,
+    "functions": None,
+    "logprobs": False,
+    "n": 1,
+    "parallel_tool_calls": True,
+    "prompt_logprobs": None,
+    "reasoning": None,
+    "return_token_ids": False,
+    "top_logprobs": 0,
+}
+"""What Messages and Responses must refuse of chat's parameters, unless they have read it as their own."""
+
+
+def note_web_search(fields: Fields) -> None:
+    """It fits no table, since even an empty object turns the search on."""
+    if fields.take("web_search_options") is not None:
+        fields.relay_only("web_search_options")

@@ -31,6 +31,11 @@ def read_n(fields: Fields) -> int:
     return n
 
 
+def read_token_limit(fields: Fields, least: int = 1) -> int | None:
+    max_tokens = fields.integer("max_tokens", least)
+    return fields.integer("max_completion_tokens", 1) or max_tokens
+
+
 def read_sampling(
     fields: Fields,
     max_tokens: int | None,

@@ -267,5 +267,7 @@ def test_an_output_with_no_call_does_not_stop_truncation():
 
 def test_the_manual_lists_what_is_refused_or_ignored():
     page = (Path(__file__).parents[3] / "docs" / "responses.md").read_text()
-    own = (body.HINTS - body.parameters.HINTS) | (body.REFUSED.keys() - body.parameters.RELAY_ONLY.keys())
+    own = (body.HINTS - body.parameters.HINTS) | (
+        body.REFUSED.keys() - body.parameters.CHAT_RELAY_ONLY.keys()
+    )
     assert own <= set(re.findall(r"`(\w+)`", page))

@@ -15,24 +15,10 @@ from herder.api.fields import Fields, Leftovers, invalid
 from herder.api.media_options import read_media_options
 from herder.api.openai_relay import OpenAIDialect
 from herder.api.openai_reply import Extras
-from herder.api.sampling import read_alternatives, read_decoding, read_n, read_sampling
+from herder.api.sampling import read_alternatives, read_decoding, read_n, read_sampling, read_token_limit
 from herder.core.request import Request, Templating
 
 KNOWN_OPTIONS_BYTES = 1024
-RELAY_ONLY = {
-    **parameters.RELAY_ONLY,
-    "audio": None,
-    "chat_template": None,
-    "documents": None,
-    "echo": False,
-    "include_reasoning": True,
-    "modalities": ["text"],
-    "moderation": None,
-    "prediction": None,
-    "separate_reasoning": True,
-    "stream_reasoning": True,
-    "verbosity": "medium",
-}
 
 
 class ChatDialect(OpenAIDialect[ChatExchange]):
@@ -78,8 +64,8 @@ def _read_options(values: dict[str, Any]) -> tuple[Request, Extras]:
     fields = Fields(values, "", Leftovers())
     stream = fields.flag("stream")
     extras = Extras.read(fields, stream)
-    max_tokens, n = fields.integer("max_tokens", 1), read_n(fields)
-    sampling = read_sampling(fields, fields.integer("max_completion_tokens", 1) or max_tokens, n)
+    n = read_n(fields)
+    sampling = read_sampling(fields, read_token_limit(fields), n)
     sampling.logprobs = _read_logprobs(fields)
     sampling.prompt_logprobs = extras.prompt_logprobs
     request = Request(
@@ -92,10 +78,8 @@ def _read_options(values: dict[str, Any]) -> tuple[Request, Extras]:
         templating=_read_templating(fields),
         media_options=read_media_options(fields),
     )
-    # Even an empty object turns the search on.
-    if fields.take("web_search_options") is not None:
-        fields.relay_only("web_search_options")
-    fields.close(parameters.HINTS, RELAY_ONLY)
+    parameters.note_web_search(fields)
+    fields.close(parameters.HINTS, parameters.CHAT_RELAY_ONLY)
     return fields.leftovers.noted_in(request), extras
 
 

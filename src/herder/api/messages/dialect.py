@@ -1,7 +1,10 @@
 """Reads a request to `/v1/messages`."""
 
+from msgspec.structs import replace
+
+from herder.api import parameters
 from herder.api.base import Dialect, StreamWatch
-from herder.api.constraints import read_schema
+from herder.api.constraints import read_constraint, read_schema
 from herder.api.fields import Fields
 from herder.api.media_options import read_media_options
 from herder.api.messages.conversation import is_prefill, read_conversation
@@ -10,13 +13,16 @@ from herder.api.messages.relay import MessagesWatch, reply_usage
 from herder.api.messages.reply import MessagesExchange
 from herder.api.messages.served_tools import read_servers
 from herder.api.messages.tools import read_tools
-from herder.api.sampling import read_sampling, read_stop
+from herder.api.sampling import read_decoding, read_sampling, read_stop, read_token_limit
 from herder.core.errors import HerderError
 from herder.core.events import Usage
 from herder.core.request import Constraint, Decoding, Request, Templating
 
 HINTS = frozenset({"cache_control", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"})
-RELAY_ONLY = dict.fromkeys(("compaction", "container", "fallbacks", "resumption", "thread"))
+RELAY_ONLY = {
+    **parameters.CHAT_ONLY,
+    **dict.fromkeys(("compaction", "container", "fallbacks", "resumption", "thread")),
+}
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 LOW_BUDGET = 4096
 MEDIUM_BUDGET = 16384
@@ -59,8 +65,8 @@ def read_exchange(fields: Fields) -> MessagesExchange:
         tool_choice=tool_choice,
         served=served or None,
         constraint=constraint,
-        sampling=read_sampling(fields, fields.integer("max_tokens", 0)),
-        decoding=Decoding(stop=read_stop(fields, "stop_sequences")),
+        sampling=read_sampling(fields, read_token_limit(fields, least=0)),
+        decoding=_read_decoding(fields),
         media_options=read_media_options(fields),
         templating=Templating(
             add_generation_prompt=not continuing,
@@ -70,21 +76,27 @@ def read_exchange(fields: Fields) -> MessagesExchange:
         ),
     )
     _read_context_edits(fields)
+    parameters.note_web_search(fields)
     fields.close(HINTS, RELAY_ONLY)
     return MessagesExchange(fields.leftovers.noted_in(request), hide_thoughts)
 
 
+def _read_decoding(fields: Fields) -> Decoding:
+    decoding = read_decoding(fields, token_ids=False)
+    return replace(decoding, stop=read_stop(fields, "stop_sequences") + decoding.stop)
+
+
 def _read_output(fields: Fields) -> tuple[Constraint | None, str | None]:
-    wanted, effort = fields.child("output_format"), None
+    wanted, effort = fields.child("output_format"), fields.word("reasoning_effort") or None
     if config := fields.child("output_config"):
-        wanted, effort = config.child("format") or wanted, config.word("effort", EFFORTS)
+        wanted, effort = config.child("format") or wanted, config.word("effort", EFFORTS) or effort
         config.close()
     if wanted is None:
-        return None, effort
+        return read_constraint(fields), effort
     wanted.word("type", ("json_schema",))
     constraint = read_schema(wanted, "schema")
     wanted.close()
-    return constraint, effort
+    return read_constraint(fields, (wanted.param("").removesuffix("."), constraint)), effort
 
 
 def _read_thinking(fields: Fields, effort: str | None) -> tuple[str | None, bool]:

@@ -10,7 +10,7 @@ from herder.api.media_options import read_media_options
 from herder.api.responses.items import read_items
 from herder.api.responses.shapes import Json, read_metadata, unsupported
 from herder.api.responses.tools import Toolset
-from herder.api.sampling import read_decoding, read_sampling
+from herder.api.sampling import read_decoding, read_sampling, read_token_limit
 from herder.core.request import Constraint, Request, Templating
 
 MAX_TOP_LOGPROBS = 20
@@ -18,14 +18,7 @@ LOGPROBS = "message.output_text.logprobs"
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 HINTS = parameters.HINTS | {"stream_options", "client_metadata", "background_options", "storage_routing"}
-REFUSED = {
-    **parameters.RELAY_ONLY,
-    "context_management": None,
-    "moderation": None,
-    "n": 1,
-    "personality": None,
-    "prompt": None,
-}
+REFUSED = {**parameters.CHAT_ONLY, "context_management": None, "personality": None, "prompt": None}
 
 
 class Order(Struct, kw_only=True):
@@ -73,7 +66,8 @@ def read_body(fields: Fields) -> Order:
     choice, choice_echo = tools.read_choice(fields)
     text, constraint = _read_text(fields)
     reasoning, templating = _read_reasoning(fields)
-    sampling = read_sampling(fields, fields.integer("max_output_tokens", 1))
+    chats_limit = read_token_limit(fields)
+    sampling = read_sampling(fields, fields.integer("max_output_tokens", 1) or chats_limit)
     alternatives = fields.integer("top_logprobs", 0, MAX_TOP_LOGPROBS, default=0)
     sampling.logprobs = alternatives if alternatives or LOGPROBS in include else None
     request = Request(
@@ -113,6 +107,7 @@ def read_body(fields: Fields) -> Order:
         "truncation": truncation,
         **{key: fields.optional(key, str) for key in ("prompt_cache_key", "safety_identifier", "user")},
     }
+    parameters.note_web_search(fields)
     fields.close(HINTS, REFUSED)
     if refused := fields.leftovers.relay_only:
         raise unsupported(refused[0], "this server cannot honour it on the Responses API")
@@ -160,7 +155,7 @@ def _read_format(format: Fields) -> tuple[Json, Constraint | None]:
     kind = format.word("type", ("text", "json_object", "json_schema"))
     if kind is None and not format.has("schema"):
         raise format.missing("type")
-    if kind in ("text", "json_object"):
+    if kind == "text" or (kind == "json_object" and not (format.has("schema") or format.has("json_schema"))):
         return {"type": kind}, Constraint("json_object") if kind == "json_object" else None
     format = format.child("json_schema") or format  # As in the chat API.
     schema = format.free_form("schema")
@@ -178,9 +173,9 @@ def _read_format(format: Fields) -> tuple[Json, Constraint | None]:
 
 
 def _read_reasoning(fields: Fields) -> tuple[Json, Templating]:
-    effort = summary = None
+    effort, summary = fields.word("reasoning_effort") or None, None
     if reasoning := fields.child("reasoning"):
-        effort = reasoning.word("effort") or None
+        effort = reasoning.word("effort") or effort
         summary = reasoning.word("summary", ("auto", "concise", "detailed", "none"))
         reasoning.close(("generate_summary", "context"), {"mode": "standard"})
     templating = Templating(

@@ -83,6 +83,24 @@ def test_a_text_file_reads_the_same_however_it_was_encoded(data):
     assert said.parts == [Text("??????>>>>>>a")]
 
 
+IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
+
+
+@pytest.mark.parametrize(
+    ("value", "parts"),
+    [
+        (["shot:", IMAGE], [Text("shot:"), MediaRef("image", IMAGE["image_url"])]),
+        (IMAGE, [MediaRef("image", IMAGE["image_url"])]),
+        ({"type": "input_text", "text": "a"}, [Text("a")]),
+        (["a", "b"], [Text('["a","b"]')]),
+        (["a", {"type": ["text"]}], [Text('["a",{"type":["text"]}]')]),
+        ({"type": "text", "size": 1}, [Text('{"type":"text","size":1}')]),
+    ],
+)
+def test_a_tools_output_is_content_or_else_data(value, parts):
+    assert messages(call("1"), output("1", value))[-1].parts == parts
+
+
 def test_an_empty_answer_is_no_message():
     assert messages("a", {"role": "assistant", "content": ""}, "b") == messages("a", "b")
 

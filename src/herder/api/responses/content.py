@@ -10,6 +10,15 @@ from herder.api.responses.shapes import Json, unsupported
 from herder.core.request import MediaRef, Part, Text
 
 _HINTS = frozenset({"annotations", "logprobs", "parsed", "cache_control", "prompt_cache_breakpoint"})
+_PART_TYPES = (
+    "input_text",
+    "output_text",
+    "input_image",
+    "image_url",
+    "input_video",
+    "input_audio",
+    "input_file",
+)
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
 
 
@@ -17,6 +26,12 @@ def text_part(text: str, role: str) -> Json:
     if role == "assistant":
         return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
     return {"type": "input_text", "text": text}
+
+
+def is_part(value: object) -> bool:
+    """Whether it has a type that no tool's own data is likely to have."""
+    kind = value.get("type") if type(value) is dict else None
+    return type(kind) is str and kind.strip().lower() in _PART_TYPES
 
 
 def read_content(item: Fields, key: str, role: str) -> list[Json]:

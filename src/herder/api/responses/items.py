@@ -6,7 +6,7 @@ import msgspec
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, quoted, wrong_type
 from herder.api.responses import compaction
-from herder.api.responses.content import read_content, text_part
+from herder.api.responses.content import is_part, read_content, text_part
 from herder.api.responses.search_items import SEARCH_KINDS
 from herder.api.responses.served_items import SERVED_KINDS
 from herder.api.responses.shapes import Json, new_id, unpack_text, unsupported
@@ -112,9 +112,16 @@ def _read_custom_call(fields: Fields) -> Json:
 def _read_output(fields: Fields) -> Json:
     call_id = fields.required("call_id", str)
     output = fields.values.get("output")
-    if type(output) is list and output and all(type(part) is dict and "type" in part for part in output):
+    if is_part(output):
+        output = fields.values["output"] = [output]
+    if type(output) is list and _are_parts(output):
         return {"call_id": call_id, "output": read_content(fields, "output", "tool")}
     return {"call_id": call_id, "output": _read_json_text(fields, "output", "")}
+
+
+def _are_parts(values: list[object]) -> bool:
+    typed = bool(values) and all(type(each) is dict and "type" in each for each in values)
+    return typed or any(map(is_part, values))
 
 
 def _read_json_text(fields: Fields, key: str, default: str) -> str:

@@ -83,6 +83,40 @@ def test_a_text_file_reads_the_same_however_it_was_encoded(data):
     assert said.parts == [Text("??????>>>>>>a")]
 
 
+def file(name, content, media_type=None):
+    data = base64.b64encode(content).decode()
+    data = f"data:{media_type};base64,{data}" if media_type else data
+    return user({"type": "input_file", "filename": name, "file_data": data})
+
+
+@pytest.mark.parametrize("media_type", [None, "application/sql", "application/octet-stream"])
+@pytest.mark.parametrize("name", ["a.rs", "a.sql", "a.rb", "a.ts", "a.sh", "a.svg", "Makefile", "png"])
+def test_a_text_file_is_known_by_its_content(name, media_type):
+    assert messages(*file(name, b"x = 1", media_type))[0].parts == [Text(f"{name}:\nx = 1")]
+
+
+def test_media_is_known_by_its_name():
+    [said] = messages(*file("A.WebP", b"\0"))
+    assert said.parts == [MediaRef("image", "data:image/webp;base64,AA==")]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        file("a.txt", b"%PDF-1.4\n"),
+        file("a.PDF", b"x"),
+        file("a", b"x", "application/pdf"),
+        file("a.tar", b"a\0\0"),
+        file("a.txt", b"a\0b\0", "text/plain"),
+        file("a.gz", b"\x1f\x8b\x08"),
+    ],
+)
+def test_a_pdf_or_a_binary_file_is_refused(given):
+    with pytest.raises(InvalidRequest) as refusal:
+        parse(input=given)
+    assert refusal.value.param == "input[0].content[0].file_data"
+
+
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
 
 

@@ -1,11 +1,11 @@
 """The content of messages and of tool outputs."""
 
 import base64
-import mimetypes
 from urllib.parse import unquote_to_bytes
 
 from herder.api.fields import Fields, invalid, quoted, wrong_type
 from herder.api.media_options import PART_OPTIONS, read_part_options
+from herder.api.responses.file_types import PDF, media_type_of
 from herder.api.responses.shapes import Json, unsupported
 from herder.core.request import MediaRef, Part, Text
 
@@ -19,7 +19,6 @@ _PART_TYPES = (
     "input_audio",
     "input_file",
 )
-_TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml", "application/x-yaml")
 
 
 def text_part(text: str, role: str) -> Json:
@@ -97,16 +96,27 @@ def _read_file(fields: Fields) -> Json:
         raise unsupported(fields.param("file_url"), "files are not fetched, so send 'file_data'")
     data, name = _read_url(fields, "file_data"), fields.optional("filename", str) or ""
     if not data.startswith("data:"):
-        data = f"data:{mimetypes.guess_type(name)[0] or 'text/plain'};base64,{data}"
-    part = {"type": "input_file", "filename": name, "file_data": data}
+        data = f"data:{media_type_of(name)};base64,{data}"
     try:
-        _file_as_part(part)
+        refused = _refused_type(data)
     except ValueError:
-        raise invalid(fields.param("file_data"), "expected UTF-8 text in base64") from None
-    except LookupError as error:
-        what = f"a file may be text, an image, audio or video, but not {quoted(error.args[0])}"
-        raise unsupported(fields.param("file_data"), what) from None
-    return part
+        raise invalid(
+            fields.param("file_data"), "expected UTF-8 text, an image, audio or video, in base64"
+        ) from None
+    if refused:
+        what = f"a file may be text, an image, audio or video, but not {refused}"
+        raise unsupported(fields.param("file_data"), what)
+    return {"type": "input_file", "filename": name, "file_data": data}
+
+
+def _refused_type(url: str) -> str | None:
+    """Text comes under many types, so the content decides. Raises `ValueError` if that is not UTF-8."""
+    if _media_in(url):
+        return None
+    content = _content_of(url)
+    if _declared_type(url) == PDF or content.startswith(b"%PDF-"):
+        return quoted(PDF)
+    return "binary data" if "\0" in content.decode() else None
 
 
 def _as_part(part: Json) -> Part:
@@ -125,18 +135,29 @@ def _as_part(part: Json) -> Part:
 
 
 def _file_as_part(part: Json) -> Part:
-    url = part["file_data"]
-    head, _, data = url.partition(",")
-    media_type = head.removeprefix("data:").partition(";")[0].lower() or "text/plain"
+    if media := _media_in(part["file_data"]):
+        return media
+    text = _content_of(part["file_data"]).decode("utf-8-sig")
+    return Text(f"{part['filename']}:\n{text}" if part["filename"] else text)
+
+
+def _declared_type(url: str) -> str:
+    return url.partition(",")[0].removeprefix("data:").partition(";")[0].lower()
+
+
+def _media_in(url: str) -> MediaRef | None:
+    media_type = _declared_type(url)
     for modality in ("image", "video", "audio"):
         if media_type.startswith(modality + "/"):
             return MediaRef(modality, url)
-    if not media_type.startswith(_TEXT_TYPES):
-        raise LookupError(media_type)
+    return None
+
+
+def _content_of(url: str) -> bytes:
+    head, _, data = url.partition(",")
     content = unquote_to_bytes(data)
-    if head.lower().endswith(";base64"):
-        # Unless it validates, the decoder drops what it does not know, and the rest reads as other text.
-        letters = b"".join(content.split()).rstrip(b"=")
-        content = base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)
-    text = content.decode("utf-8-sig")
-    return Text(f"{part['filename']}:\n{text}" if part["filename"] else text)
+    if not head.lower().endswith(";base64"):
+        return content
+    # Unless it validates, the decoder drops what it does not know, and the rest reads as other text.
+    letters = b"".join(content.split()).rstrip(b"=")
+    return base64.b64decode(letters + b"=" * (-len(letters) % 4), b"-_", validate=True)

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from herder.core.metrics import Metrics
+from herder.peers.door import new_door
 from herder.peers.hub import hub_at
 from herder.peers.ledger import PLACE_SECS, SLOT_RETRY_SECS, Ask, Batch, Ledger, Outcome, Slot, Tokens
 from herder.peers.peers import Kinship, Peers
@@ -50,12 +51,19 @@ def test_redis_decides_as_python_does(redis_server, seed):
     assert verdicts == {None, "a", "b", "c", "d"}
 
 
+@contextlib.asynccontextmanager
+async def new_hub():
+    with new_door() as (door, _):
+        async with hub_at(door):
+            yield door
+
+
 @pytest.fixture(params=["hub", "redis"])
-async def peers(request, tmp_path_factory):
+async def peers(request):
     async with contextlib.AsyncExitStack() as stack:
         hub = url = None
         if request.param == "hub":
-            await stack.enter_async_context(hub_at(hub := str(tmp_path_factory.mktemp("hub") / "s")))
+            hub = await stack.enter_async_context(new_hub())
         else:
             url = request.getfixturevalue("redis_server").empty_database()["redis_url"]
         peers = [Peers(url, Kinship(hub), Metrics()) for _ in range(3)]
@@ -94,14 +102,11 @@ async def test_a_limit_holds_among_peers_and_nothing_leaks_when_takers_are_cance
     assert await peers[1].limits.take(slot)
 
 
-async def test_a_dead_process_is_cleared_from_redis_by_another_of_its_gateway(
-    redis_server, tmp_path_factory, monkeypatch
-):
+async def test_a_dead_process_is_cleared_from_redis_by_another_of_its_gateway(redis_server, monkeypatch):
     monkeypatch.setattr("herder.peers.redis_link.SILENCE_SECS", 3600)
     url, slot = redis_server.empty_database()["redis_url"], Slot("places", 1)
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(hub_at(hub := str(tmp_path_factory.mktemp("hub") / "s")))
-        kinships = *[Kinship(hub)] * 2, Kinship()
+        kinships = *[Kinship(await stack.enter_async_context(new_hub()))] * 2, Kinship()
         doomed, survivor, replica = peers = [Peers(url, kinship, Metrics()) for kinship in kinships]
         for one in peers:
             await one.start()

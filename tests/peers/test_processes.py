@@ -183,6 +183,18 @@ async def test_changes_to_the_fleet_outlast_the_death_of_every_process(rig, laun
     await eventually(all_have_the_changes)
 
 
+async def test_they_need_nothing_in_the_temporary_folder(rig, launch, tmp_path, monkeypatch):
+    (folder := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    pair = await launch()
+    folder.rmdir()
+
+    pair.processes[0].kill()
+
+    await asyncio.to_thread(pair.running.expect, "gateway process 1 was killed.*is back")
+    assert await (await rig.client(pair.url, pair.metrics_url)).metric("herder_processes") == 2
+
+
 async def test_an_added_tokenizer_reaches_every_process_and_a_replacement(rig, launch):
     tokenizer, pair = (await rig.worker()).tokenizer, await launch()
     one, other = await pair.clients()

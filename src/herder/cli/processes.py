@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import tempfile
 from dataclasses import asdict
 
 import msgspec
@@ -35,13 +34,13 @@ def process_count(settings: GatewaySettings) -> int:
 
 
 async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Event) -> None:
+    from herder.peers.door import new_door
     from herder.peers.peers import Kinship
     from herder.server.listener import bound, url_of
     from herder.server.overseer import overseeing
 
-    with bound(settings) as ports, tempfile.TemporaryDirectory(prefix="herder-") as folder:
+    with bound(settings) as ports, new_door() as (hub, door):
         assert ports.metrics
-        hub = f"{folder}/hub"
         descriptors = [port.fileno() for port in (ports.main, ports.health) if port]
         kinship = msgspec.structs.asdict(Kinship(hub))
         program = Program(
@@ -49,7 +48,7 @@ async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Eve
             environ=os.environ,
             greeting=greeting(settings=asdict(settings), kinship=kinship, ports=descriptors),
             until_ready=until_reported,
-            descriptors=descriptors,
+            descriptors=[*descriptors, door],
             stop_secs=settings.shutdown_grace_period_secs + STOP_SECS,
         )
         supervisors = [Supervisor(f"gateway process {n}", program, START_SECS) for n in range(1, count + 1)]

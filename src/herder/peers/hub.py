@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.msgpack import Decoder, encode
 
 from herder.peers.bus import Bus
+from herder.peers.door import admitting, entering
 from herder.peers.ledger import Batch, Ledger, Outcome
 from herder.peers.table import Row, Table, remembered
 
@@ -120,15 +121,13 @@ class _Spoke(_Framed):
 
 
 @contextlib.asynccontextmanager
-async def hub_at(path: str) -> AsyncIterator[None]:
-    """Whoever can open the socket is trusted, so it belongs in a private folder."""
+async def hub_at(door: str) -> AsyncIterator[None]:
+    """Whoever comes through the door is trusted."""
     spokes: dict[str, _Spoke] = {}
-    new_spoke = partial(_Spoke, spokes, Ledger(), {})
-    server = await asyncio.get_running_loop().create_unix_server(new_spoke, path)
     try:
-        yield
+        async with admitting(door, partial(_Spoke, spokes, Ledger(), {})):
+            yield
     finally:
-        server.close()
         for spoke in spokes.values():
             if spoke.transport:
                 spoke.transport.abort()
@@ -154,11 +153,11 @@ class HubLink(_Framed):
             self._tables[table.name] = table
             table.on_write = partial(self._written, table.name)
 
-    async def open(self, path: str, listens: bool = True) -> None:
+    async def open(self, door: str, listens: bool = True) -> None:
         """When it returns, the bus knows the other processes."""
-        await asyncio.get_running_loop().create_unix_connection(lambda: self, path)
-        self.write(Joined(self._bus.name, listens))
-        await self.settle(Batch(self._bus.name))
+        async with entering(door, self):
+            self.write(Joined(self._bus.name, listens))
+            await self.settle(Batch(self._bus.name))
 
     def close(self) -> None:
         self.on_loss = lambda: None

@@ -32,6 +32,7 @@ class Kinship(Struct, frozen=True):
     """What the processes of one gateway have in common."""
 
     hub: str | None = None
+    """The address of their supervisor's door."""
     name: str = field(default_factory=new_name)
     started: float = field(default_factory=time.time)
 

@@ -1,12 +1,12 @@
 """`herder bench`: the load tool."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import herder
+from herder.cli.outputs import check_outputs, config_files, write_output
 from herder.cli.process import raise_open_files_limit, settle_garbage_collector
 from herder.cli.terminal import one_line
 from herder.core.errors import SetupError
@@ -29,6 +29,7 @@ Sends a synthetic load or a trace to an OpenAI-compatible server, and measures i
   herder bench --virtual --trace conversations/ --workers 500 --policy cache_aware
   herder bench --compare herder.json other.json --plot runs.png"""
 
+POSITIONAL = ("url",)
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 VIRTUAL_ONLY = (bench.VirtualSettings, RoutingSettings)
 RUN_ONLY = (bench.WorkloadSettings, bench.LoadSettings, bench.SyntheticSettings, bench.ReplaySettings)
@@ -36,7 +37,7 @@ RUN_ONLY = (bench.WorkloadSettings, bench.LoadSettings, bench.SyntheticSettings,
 
 def main(argv: list[str]) -> int:
     settings = parse_settings(
-        BenchSettings, argv, prog="herder bench", description=DESCRIPTION, positional=["url"]
+        BenchSettings, argv, prog="herder bench", description=DESCRIPTION, positional=POSITIONAL
     )
     if settings.sim_flags:
         from herder.sim.load.choice import choose
@@ -44,14 +45,15 @@ def main(argv: list[str]) -> int:
         print(*choose(settings).workload.sim_flags())
         return 0
     _check_mode(settings)
-    output, plot = _writable(settings.output), _writable(settings.plot)
+    output, plot = (None if name is None else user_path(name) for name in (settings.output, settings.plot))
+    check_outputs({"--output": output, "--plot": plot}, _inputs(settings, argv))
     if plot is not None:
         require_extra("plot")
         if plot.suffix.lower() not in PLOT_FORMATS:
             raise SetupError(f"--plot must end in one of {', '.join(PLOT_FORMATS)}")
 
     from herder.sim.load.baseline import load_baseline, regressions
-    from herder.sim.load.results import load_run, save_run
+    from herder.sim.load.results import load_run, saved_form
 
     baseline = None if settings.baseline is None else load_baseline(user_path(settings.baseline))
     runs = [load_run(user_path(path)) for path in settings.compare] + ([baseline] if baseline else [])
@@ -60,7 +62,7 @@ def main(argv: list[str]) -> int:
         runs.append(run)
     try:
         if run is not None and output is not None:
-            save_run(run, output)
+            write_output(output, saved_form(run))
     finally:
         _show(runs, plot)
     worse = regressions(baseline, run, settings.tolerance) if baseline and run else []
@@ -91,16 +93,12 @@ def _refuse(settings: BenchSettings, sections: Sequence[Any], reason: str) -> No
                 raise SetupError(f"{flag_of(field.name)} {reason}")
 
 
-def _writable(name: str | None) -> Path | None:
-    """Checked before the run, so that none is lost to a typo."""
-    if name is None:
-        return None
-    path = user_path(name)
-    if not path.parent.is_dir():
-        raise SetupError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise SetupError(f"cannot write {path}: it is a folder, or read-only")
-    return path
+def _inputs(settings: BenchSettings, argv: Sequence[str]) -> list[Path]:
+    from herder.sim.load.trace_files import find_files
+
+    runs = [user_path(name) for name in (*settings.compare, settings.baseline) if name is not None]
+    traces = [] if settings.trace is None else find_files(user_path(settings.trace))
+    return [*runs, *traces, *config_files(BenchSettings, argv, POSITIONAL)]
 
 
 def _run(settings: BenchSettings) -> "Run":
@@ -172,6 +170,6 @@ def _show(runs: "Sequence[Run]", plot: Path | None) -> None:
                 one_line(f"{name}: {remark}" if len(runs) > 1 else remark), style="yellow", soft_wrap=True
             )
     if plot is not None:
-        from herder.sim.load.plot import plot_runs
+        from herder.sim.load.plot import picture_of
 
-        plot_runs(runs, names, plot)
+        write_output(plot, picture_of(runs, names, plot.suffix[1:].lower()))

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from herder.cli.logs import logging_to
+from herder.cli.outputs import check_outputs, config_files, write_output
 from herder.cli.process import run_until_signal
 from herder.cli.serve_flags import read_serve_settings
 from herder.cli.terminal import escaped, one_line
@@ -18,9 +19,9 @@ from herder.core.paths import user_path
 from herder.core.racing import first_to_end
 from herder.settings.parse import parse_settings
 from herder.settings.smoke import SmokeSettings
-from herder.smoke.junit import write_junit
+from herder.smoke.junit import junit_report
 from herder.smoke.runner import Result, Runner
-from herder.smoke.suite import Suite, read_suite
+from herder.smoke.suite import Goldens, Suite, goldens_beside, read_suite, saved_form
 
 DESCRIPTION = """\
 Sends a suite's requests, alone and then concurrently, and compares the answers with their goldens.
@@ -28,6 +29,7 @@ Sends a suite's requests, alone and then concurrently, and compares the answers 
   herder smoke smoke/single.yaml
   herder smoke release.yaml --url http://staging:30000 --junit smoke.xml"""
 
+POSITIONAL = ("suite",)
 OWN_FLAGS = {
     "--port": "0",
     "--prometheus-port": "0",
@@ -39,8 +41,10 @@ PREPARE_SECS = 1800
 
 def main(argv: list[str]) -> int:
     settings = parse_settings(
-        SmokeSettings, argv, prog="herder smoke", description=DESCRIPTION, positional=["suite"]
+        SmokeSettings, argv, prog="herder smoke", description=DESCRIPTION, positional=POSITIONAL
     )
+    junit = user_path(settings.junit) if settings.junit else None
+    _check_files(settings, argv, junit)
     results: list[Result] = []
     error: str | None = "The run was interrupted"
 
@@ -55,7 +59,8 @@ def main(argv: list[str]) -> int:
 
     async def test() -> None:
         nonlocal error
-        await _test(suite, settings, Runner(suite, settings, report))
+        if (goldens := await _test(suite, settings, Runner(suite, settings, report))) is not None:
+            write_output(suite.goldens_file, saved_form(goldens))
         error = None
 
     try:
@@ -67,14 +72,22 @@ def main(argv: list[str]) -> int:
         error = str(failure)
         raise
     finally:
-        if settings.junit:
-            write_junit(user_path(settings.junit), Path(settings.suite).stem, results, error)
+        if junit:
+            write_output(junit, junit_report(Path(settings.suite).stem, results, error))
     failed = sum(bool(result.problems) for result in results)
     print(f"{len(results) - failed} passed, {failed} failed")
     return 128 + signal.SIGINT if error else int(failed > 0)
 
 
-async def _test(suite: Suite, settings: SmokeSettings, runner: Runner) -> None:
+def _check_files(settings: SmokeSettings, argv: Sequence[str], junit: Path | None) -> None:
+    suite = user_path(settings.suite)
+    inputs, goldens = [suite, *config_files(SmokeSettings, argv, POSITIONAL)], goldens_beside(suite)
+    check_outputs({"--junit": junit}, [*inputs, goldens])
+    if settings.update:
+        check_outputs({"--update": goldens}, inputs)
+
+
+async def _test(suite: Suite, settings: SmokeSettings, runner: Runner) -> Goldens | None:
     if url := settings.url or suite.url:
         url = url.strip().rstrip("/").removesuffix("/v1")
         return await runner.run(url if "://" in url else f"http://{url}", settings.api_key)

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from herder.core.errors import SetupError
 from herder.smoke.runner import Result
 
 NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-def write_junit(path: Path, name: str, results: Sequence[Result], error: str | None) -> None:
+def junit_report(name: str, results: Sequence[Result], error: str | None) -> bytes:
     """`error` is what kept the suite from running to its end."""
     counts = {"tests": len(results) + bool(error), "failures": sum(bool(each.problems) for each in results)}
     suite = Element("testsuite", {key: str(count) for key, count in counts.items()}, name=_text(name))
@@ -26,10 +24,8 @@ def write_junit(path: Path, name: str, results: Sequence[Result], error: str | N
         SubElement(
             SubElement(suite, "testcase", classname=_text(name), name="set-up"), "error", message=_text(error)
         )
-    try:
-        ElementTree(suite).write(path, "utf-8", xml_declaration=True)
-    except OSError as failed:
-        raise SetupError(f"cannot write {path}: {failed.strerror}") from None
+    report: bytes = tostring(suite, "utf-8", xml_declaration=True)
+    return report
 
 
 def _text(text: str) -> str:

@@ -35,8 +35,8 @@ class Runner:
         self._report = report
         self._goldens: Goldens = {} if settings.update else suite.read_goldens()
 
-    async def run(self, url: str, api_key: str | None) -> None:
-        """With `--update`, the answers given alone become the goldens, if nothing at all fails."""
+    async def run(self, url: str, api_key: str | None) -> Goldens | None:
+        """With `--update`, the answers given alone are returned as new goldens, if nothing at all fails."""
         settings, cases = self._settings, self._suite.cases
         async with aiohttp.ClientSession(
             headers={"authorization": f"Bearer {api_key}"} if api_key else {},
@@ -50,7 +50,8 @@ class Runner:
             for number, own in enumerate(alone)
         ]
         if settings.update and not any(result.problems for result in alone + together):
-            self._suite.write_goldens({result.case.name: _kept(result) for result in alone})
+            return {result.case.name: _kept(result) for result in alone}
+        return None
 
     def _judge(self, *copies: Result, alone: Result | None = None) -> Result:
         case = copies[0].case

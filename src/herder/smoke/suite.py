@@ -36,7 +36,7 @@ class Suite:
 
     @property
     def goldens_file(self) -> Path:
-        return self.file.with_suffix(".golden.json")
+        return goldens_beside(self.file)
 
     def read_goldens(self) -> Goldens:
         if not self.goldens_file.exists():
@@ -49,16 +49,18 @@ class Suite:
             raise SetupError(f"{self.goldens_file} must hold an object for each case")
         return goldens
 
-    def write_goldens(self, goldens: Goldens) -> None:
-        def block(values: dict[str, Any]) -> str:
-            lines = (f"    {json.dumps(place)}: {json.dumps(value)}" for place, value in values.items())
-            return "{\n" + ",\n".join(lines) + "\n  }"
 
-        cases = (f"  {json.dumps(name)}: {block(values)}" for name, values in goldens.items() if values)
-        try:
-            self.goldens_file.write_text("{\n" + ",\n".join(cases) + "\n}\n")
-        except OSError as error:
-            raise SetupError(f"cannot write {self.goldens_file}: {error.strerror}") from None
+def goldens_beside(suite_file: Path) -> Path:
+    return suite_file.parent / f"{suite_file.stem}.golden.json"
+
+
+def saved_form(goldens: Goldens) -> bytes:
+    def block(values: dict[str, Any]) -> str:
+        lines = (f"    {json.dumps(place)}: {json.dumps(value)}" for place, value in values.items())
+        return "{\n" + ",\n".join(lines) + "\n  }"
+
+    cases = (f"  {json.dumps(name)}: {block(values)}" for name, values in goldens.items() if values)
+    return ("{\n" + ",\n".join(cases) + "\n}\n").encode()
 
 
 def read_suite(path: str) -> Suite:

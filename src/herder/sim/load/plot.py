@@ -1,25 +1,22 @@
 """A picture that compares runs."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from io import BytesIO
 
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from herder.core.errors import SetupError
 from herder.sim.load.results import Run
 from herder.sim.load.stats import STATISTICS, TIMINGS, figure_text
 
 
-def plot_runs(runs: Sequence[Run], names: Sequence[str], path: Path) -> None:
+def picture_of(runs: Sequence[Run], names: Sequence[str], file_format: str) -> bytes:
+    picture = BytesIO()
     with rc_context({"text.parse_math": False}):
-        figure = _draw(runs, names)
-        try:
-            figure.savefig(path, dpi=110)
-        except OSError as error:
-            raise SetupError(f"cannot write {path}: {error.strerror}") from None
+        _draw(runs, names).savefig(picture, format=file_format, dpi=110)
+    return picture.getvalue()
 
 
 def _draw(runs: Sequence[Run], names: Sequence[str]) -> Figure:

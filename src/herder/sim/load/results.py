@@ -28,11 +28,8 @@ class _Versioned(Struct):
     format_version: int
 
 
-def save_run(run: Run, path: Path) -> None:
-    try:
-        path.write_bytes(msgspec.json.format(msgspec.json.encode(run)) + b"\n")
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}") from None
+def saved_form(run: Run) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(run)) + b"\n"
 
 
 def load_run(path: Path) -> Run:

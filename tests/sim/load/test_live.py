@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import json
 import socket
 from dataclasses import replace
@@ -143,6 +144,15 @@ async def test_a_run_that_is_refused_throughout_stops_early():
     async with server(replying(b'{"error": {"message": "Unknown parameter: ignore_eos"}}', 400)) as url:
         with pytest.raises(SetupError, match=r"refuses every request: HTTP 400.*--no-ignore-eos"):
             await drive(workload, Endpoint(url))
+
+
+async def test_many_refusals_at_once_are_one_error(caplog):
+    workload = replace(BRIEF, duration=200, rate=None, concurrency=64).build(seed=0, workers=1)
+    async with server(replying(b"no such model", 404)) as url:
+        with pytest.raises(SetupError, match="refuses every request"):
+            await drive(workload, Endpoint(url))
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 async def test_the_model_must_be_plain_and_the_server_there():

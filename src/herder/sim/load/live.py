@@ -91,7 +91,8 @@ class LiveRun:
     def _retire(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            self._fatal = self._fatal or task.exception()
+            error = task.exception()  # Even after the first: asyncio logs one that nobody has asked for.
+            self._fatal = self._fatal or error
 
     async def _request(self, turn: Turn, sample: Sample, answered: Callable[[], None]) -> None:
         body = self._endpoint.body(self._model, spell(turn.prompt), turn.output_tokens)

@@ -127,6 +127,22 @@ def test_events_follow_the_types_of_the_sdk(ending):
         assert check_with_sdk(event).type == event["type"]
 
 
+@pytest.mark.parametrize("thought", [[], ["hm"]])
+def test_the_logprobs_of_an_answer_leave_out_the_markers_before_it(thought):
+    def tokens(*pieces):
+        return [("logprobs", 0, [TokenLogprob(1, piece, -0.5)]) for piece in pieces]
+
+    steps = [*tokens(b"<think>")]
+    for text in thought:
+        steps += [*tokens(text.encode()), ("open", 0, REASONING), ("delta", 0, text)]
+    steps += [*tokens(b"</think>"), ("close", 0), *tokens(b"\n\n", b"th\xc3", b"\xa9")]
+    steps += [("open", 0, TEXT), ("delta", 0, "thé"), *tokens(b"\n", b"x"), ("delta", 0, "\nx"), ("close", 0)]
+
+    [part] = play(steps, "completed", False, top_logprobs=1)["output"][-1]["content"]
+
+    assert [bytes(each["bytes"]) for each in part["logprobs"]] == [b"th\xc3", b"\xa9", b"\n", b"x"]
+
+
 def custom_input(chunks):
     reader = CustomInput()
     return [*map(reader.feed, chunks), reader.flush()]

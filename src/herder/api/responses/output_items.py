@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import accumulate
 
 from herder.api.logprobs import token_logprobs
 from herder.api.responses.content import text_part
@@ -53,6 +54,13 @@ def _blank(kind: str, prefix: str, **fields: object) -> Json:
     return {"type": kind, "id": new_id(prefix), "status": "in_progress", **fields}
 
 
+def _from_start_of(text: str, logprobs: Sequence[TokenLogprob]) -> Sequence[TokenLogprob]:
+    """Without the tokens before the text, such as the marker that ends a thought."""
+    start = b"".join(each.piece for each in logprobs).rfind(text.encode())
+    ends = accumulate(len(each.piece) for each in logprobs)
+    return [each for each, end in zip(logprobs, ends, strict=True) if end > start]
+
+
 class MessageItem(OutputItem):
     delta_event = "response.output_text.delta"
 
@@ -67,6 +75,8 @@ class MessageItem(OutputItem):
         return {**self._place, "logprobs": []}
 
     def delta(self, text: str, logprobs: Sequence[TokenLogprob]) -> None:
+        if logprobs and not self.pieces:
+            logprobs = _from_start_of(text, logprobs)
         worded = token_logprobs(logprobs, self._alternatives) if logprobs else []
         self.pieces.append(text)
         self._logprobs += worded

@@ -7,6 +7,8 @@ import re
 import time
 from collections.abc import Sequence
 
+from herder.api.messages.dialect import MessagesDialect
+from herder.api.messages.errors import error_body as anthropic_error_body
 from herder.core.call import Call
 from herder.core.errors import HerderError, NotFound, internal_error
 from herder.core.extras import require_extra
@@ -69,7 +71,9 @@ class Front:
         table += [
             ("HEAD", path, handle) for method, path, handle in table if method == "GET" and path in public
         ]
-        paths = Paths(table, otherwise=self._handler(Route("*", "other", refuse, Access.PUBLIC)))
+        as_openai = self._handler(Route("*", "other", refuse, Access.PUBLIC))
+        as_anthropic = self._handler(Route("*", "other", refuse, Access.PUBLIC, anthropic_error_body))
+        paths = Paths(table, lambda http: (as_anthropic if _speaks_messages(http) else as_openai)(http))
         return paths.dispatch
 
     async def wait_until_idle(self) -> None:
@@ -173,6 +177,10 @@ def _fail(visit: Visit, route: Route, cause: Exception) -> str:
     elif visit.reply.streaming and visit.fail_stream:
         visit.fail_stream(error)
     return error.code
+
+
+def _speaks_messages(http: Incoming) -> bool:
+    return "anthropic-version" in http.headers or f"{http.path}/".startswith(f"{MessagesDialect.path}/")
 
 
 def _answer_unrouted(visit: Visit, paths: Paths, origins: Origins) -> None:

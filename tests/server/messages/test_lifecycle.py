@@ -93,3 +93,17 @@ async def test_pings_carry_a_stream_through_silence(rig, protocol):  # Field cas
         message = assemble(await reply.text())
 
     assert message["content"][0]["text"] == worker.expected(HELLO["messages"], 6)
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "headers", "status", "kind"),
+    [
+        ("GET", PATH, {}, 405, "invalid_request_error"),
+        ("POST", f"{PATH}/batches", {}, 404, "not_found_error"),
+        ("POST", f"/v1{PATH}", {"anthropic-version": "2023-06-01"}, 404, "not_found_error"),
+    ],
+)
+async def test_an_unknown_route_is_refused_in_anthropics_shape(rig, method, path, headers, status, kind):
+    reply = await (await rig.gateway()).send(method, path, headers=headers)
+
+    assert (reply.status, reply.data.get("type"), reply.data["error"]["type"]) == (status, "error", kind)

@@ -84,6 +84,7 @@ def test_a_newer_format_is_refused(tmp_path, capsys):
         ("server.invalid --virtual", "not both"),
         ("server.invalid --policy random", "--policy needs --virtual"),
         ("--virtual --policy cache_awre", "did you mean cache_aware"),
+        ("--virtual --policy plugin", "--policy plugin needs a gateway"),
         ("--virtual --workload agent", "--workload agent needs --trace"),
         ("--virtual --workload agent --trace log.jsonl", "a trace for --workload mooncake"),
         ("--virtual --trace agent.json --rate 5", "--rate does not apply to the workload agent"),

@@ -8,7 +8,7 @@ from random import Random
 from herder.core.cache_events import CacheBatch
 from herder.core.call import Call
 from herder.core.capabilities import Capabilities, EngineInfo
-from herder.core.errors import HerderError
+from herder.core.errors import HerderError, SetupError
 from herder.core.events import Usage
 from herder.core.metrics import Metrics
 from herder.core.request import Request, Sampling
@@ -55,6 +55,8 @@ class VirtualFleet:
         load_interval: float,
         drain: float,
     ) -> None:
+        if routing.policy == "plugin":
+            raise SetupError("--policy plugin needs a gateway: launch one with --plugins, and give its URL")
         self.clock = VirtualClock()
         self.router = Router(routing, Metrics(), self.clock.time, random=Random(workload.seed))
         self.engines: dict[Worker, SimEngine] = {}

@@ -80,7 +80,7 @@ async def test_a_listed_host_must_still_be_public(origin, fetcher):
 
 @pytest.mark.parametrize("entry", ["https://media.test", "*.media.test", "media.test:80", "", ","])
 def test_a_listed_host_is_a_bare_name(entry):
-    with pytest.raises(SetupError, match="bare host names"):
+    with pytest.raises(SetupError, match="bare host names" if entry else "is empty"):
         Fetcher(GatewaySettings(mm_allowed_media_domains=(entry,)))
 
 

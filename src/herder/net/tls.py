@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.core.reloader import Reloader
 
 
@@ -16,14 +17,14 @@ def client_context(
     context.set_alpn_protocols([protocol])
     for path in ca_paths:
         try:
-            context.load_verify_locations(path)
+            context.load_verify_locations(user_path(path))
         except OSError as error:
             raise SetupError(f"Cannot load the CA certificate {path}: {error.strerror}") from None
     if key_path and not cert_path:
         raise SetupError("--client-key-path needs --client-cert-path")
     if cert_path:
         try:
-            context.load_cert_chain(cert_path, key_path, password="")
+            _load_chain(context, cert_path, key_path)
         except OSError as error:
             raise SetupError(f"Cannot load the client certificate {cert_path}: {error.strerror}") from None
     return context
@@ -53,7 +54,7 @@ class ServerTls:
 def _server_context(cert_path: str, key_path: str | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        context.load_cert_chain(cert_path, key_path, password="")
+        _load_chain(context, cert_path, key_path)
     except OSError as error:
         cause = (
             "they are not a PEM certificate and its unencrypted key"
@@ -62,3 +63,7 @@ def _server_context(cert_path: str, key_path: str | None) -> ssl.SSLContext:
         )
         raise SetupError(f"Cannot load --tls-cert-path {cert_path} with its key: {cause}") from None
     return context
+
+
+def _load_chain(context: ssl.SSLContext, cert_path: str, key_path: str | None) -> None:
+    context.load_cert_chain(user_path(cert_path), user_path(key_path) if key_path else None, password="")

@@ -4,11 +4,11 @@ import math
 import random
 import ssl
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec import structs
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.sim import SimSettings
 from herder.sim.engine import EngineModel
 from herder.sim.fabric import Fabric
@@ -86,7 +86,7 @@ def _check(settings: SimSettings) -> None:
 
 def _read_template(path: str | None) -> str | None:
     try:
-        return None if path is None else Path(path).read_text(encoding="utf-8-sig")
+        return None if path is None else user_path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise SetupError(f"--chat-template {path} cannot be read: {error}") from error
 
@@ -97,6 +97,7 @@ def _tls_files(settings: SimSettings) -> tuple[str, str] | None:
         return None
     if chain is None or key is None:
         raise SetupError("--tls-cert-path and --tls-key-path go together")
+    chain, key = str(user_path(chain)), str(user_path(key))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
     except OSError as error:

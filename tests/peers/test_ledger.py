@@ -53,7 +53,7 @@ def test_redis_decides_as_python_does(redis_server, seed):
 
 @contextlib.asynccontextmanager
 async def new_hub():
-    with new_door() as (door, _):
+    with new_door() as door:
         async with hub_at(door):
             yield door
 

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from herder.cli.child import run_child
 from herder.cli.logs import logging_to
 from herder.cli.process import run_until_signal, settle_garbage_collector
@@ -21,7 +23,7 @@ def _run(given: dict[str, Any], ready: Callable[[], None]) -> None:
 
     async def serve(stopping: asyncio.Event) -> None:
         ports = Ports(main, health[0] if health else None, None)
-        async with GatewayProcess(settings, Kinship(**given["kinship"]), ports, stopping):
+        async with GatewayProcess(settings, msgspec.convert(given["kinship"], Kinship), ports, stopping):
             settle_garbage_collector()
             ready()
             await stopping.wait()

@@ -39,16 +39,16 @@ async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Eve
     from herder.server.listener import bound, url_of
     from herder.server.overseer import overseeing
 
-    with bound(settings) as ports, new_door() as (hub, door):
+    with bound(settings) as ports, new_door() as door:
         assert ports.metrics
         descriptors = [port.fileno() for port in (ports.main, ports.health) if port]
-        kinship = msgspec.structs.asdict(Kinship(hub))
+        kinship = msgspec.to_builtins(Kinship(door))
         program = Program(
             command=command_of("herder.cli.gateway_process"),
             environ=os.environ,
             greeting=greeting(settings=asdict(settings), kinship=kinship, ports=descriptors),
             until_ready=until_reported,
-            descriptors=[*descriptors, door],
+            descriptors=[*descriptors, door.outer],
             stop_secs=settings.shutdown_grace_period_secs + STOP_SECS,
         )
         supervisors = [Supervisor(f"gateway process {n}", program, START_SECS) for n in range(1, count + 1)]
@@ -60,6 +60,6 @@ async def supervise(settings: GatewaySettings, count: int, stopping: asyncio.Eve
             log.info("listening on %s, metrics on %s/metrics with %d processes", *urls, count)
             await stopping.wait()
 
-        async with overseeing(hub, ports.metrics, settings), Crew() as crew:
+        async with overseeing(door, ports.metrics, settings), Crew() as crew:
             crew.start(supervisors)
             await first_to_end(stopping.wait(), announce(), crew.until_failed())

@@ -10,19 +10,26 @@ import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from msgspec import Struct
+
 KNOCK_SECS = 2.0
 
 
+class Door(Struct, frozen=True):
+    inner: int
+    outer: int
+    """The descriptor that a child must inherit."""
+
+
 @contextlib.contextmanager
-def new_door() -> Iterator[tuple[str, int]]:
-    """Its address, and the descriptor that a child must inherit to use that."""
+def new_door() -> Iterator[Door]:
     inner, outer = socket.socketpair()
     with inner, outer:
-        yield f"{inner.fileno()}:{outer.fileno()}", outer.fileno()
+        yield Door(inner.fileno(), outer.fileno())
 
 
 @contextlib.asynccontextmanager
-async def admitting(address: str, new_protocol: Callable[[], asyncio.Protocol]) -> AsyncIterator[None]:
+async def admitting(door: Door, new_protocol: Callable[[], asyncio.Protocol]) -> AsyncIterator[None]:
     loop, knocked = asyncio.get_running_loop(), asyncio.Event()
 
     async def admit(inner: socket.socket) -> None:
@@ -33,7 +40,7 @@ async def admitting(address: str, new_protocol: Callable[[], asyncio.Protocol]) 
                     os.set_inheritable(descriptor, False)
                     await loop.connect_accepted_socket(new_protocol, socket.socket(fileno=descriptor))
 
-    with _end(address.partition(":")[0], timeout=0) as inner:
+    with _end(door.inner, timeout=0) as inner:
         loop.add_reader(inner, knocked.set)
         task = asyncio.create_task(admit(inner))
         try:
@@ -45,17 +52,17 @@ async def admitting(address: str, new_protocol: Callable[[], asyncio.Protocol]) 
 
 
 @contextlib.asynccontextmanager
-async def entering(address: str, protocol: asyncio.Protocol) -> AsyncIterator[None]:
+async def entering(door: Door, protocol: asyncio.Protocol) -> AsyncIterator[None]:
     """Await an answer within the scope: macOS may drop a socket that its sender closes on the way."""
     ours, theirs = socket.socketpair()
-    with theirs, _end(address.partition(":")[2], timeout=KNOCK_SECS) as outer:
+    with theirs, _end(door.outer, timeout=KNOCK_SECS) as outer:
         await asyncio.get_running_loop().create_unix_connection(lambda: protocol, sock=ours)
         socket.send_fds(outer, [b"\0"], [theirs.fileno()])
         yield
 
 
-def _end(descriptor: str, timeout: float) -> socket.socket:
-    os.set_inheritable(int(descriptor), False)  # A tool that the gateway runs has no business there.
-    end = socket.socket(fileno=os.dup(int(descriptor)))
+def _end(descriptor: int, timeout: float) -> socket.socket:
+    os.set_inheritable(descriptor, False)  # A tool that the gateway runs has no business there.
+    end = socket.socket(fileno=os.dup(descriptor))
     end.settimeout(timeout)
     return end

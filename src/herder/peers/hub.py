@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.msgpack import Decoder, encode
 
 from herder.peers.bus import Bus
-from herder.peers.door import admitting, entering
+from herder.peers.door import Door, admitting, entering
 from herder.peers.ledger import Batch, Ledger, Outcome
 from herder.peers.table import Row, Table, remembered
 
@@ -121,7 +121,7 @@ class _Spoke(_Framed):
 
 
 @contextlib.asynccontextmanager
-async def hub_at(door: str) -> AsyncIterator[None]:
+async def hub_at(door: Door) -> AsyncIterator[None]:
     """Whoever comes through the door is trusted."""
     spokes: dict[str, _Spoke] = {}
     try:
@@ -153,7 +153,7 @@ class HubLink(_Framed):
             self._tables[table.name] = table
             table.on_write = partial(self._written, table.name)
 
-    async def open(self, door: str, listens: bool = True) -> None:
+    async def open(self, door: Door, listens: bool = True) -> None:
         """When it returns, the bus knows the other processes."""
         async with entering(door, self):
             self.write(Joined(self._bus.name, listens))

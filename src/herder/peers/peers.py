@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from herder.core.extras import require_extra
 from herder.core.metrics import Metrics
 from herder.peers.bus import Bus
+from herder.peers.door import Door
 from herder.peers.hub import HubLink
 from herder.peers.limits import Limits
 from herder.peers.shared_limits import Owner, SharedLimits
@@ -31,8 +32,7 @@ def new_name() -> str:
 class Kinship(Struct, frozen=True):
     """What the processes of one gateway have in common."""
 
-    hub: str | None = None
-    """The address of their supervisor's door."""
+    hub: Door | None = None
     name: str = field(default_factory=new_name)
     started: float = field(default_factory=time.time)
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from herder.core.metrics import Metrics
 from herder.core.reloader import Reloader
 from herder.peers.bus import Bus
+from herder.peers.door import Door
 from herder.peers.hub import HubLink, hub_at
 from herder.peers.peers import new_name
 from herder.plugins.hooks import Hooks
@@ -39,7 +40,9 @@ class Totals:
 
 
 @contextlib.asynccontextmanager
-async def overseeing(hub: str, metrics_port: socket.socket, settings: RequestSettings) -> AsyncIterator[None]:
+async def overseeing(
+    hub: Door, metrics_port: socket.socket, settings: RequestSettings
+) -> AsyncIterator[None]:
     bus = Bus(new_name())
     link, totals = HubLink(bus), Totals(bus)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import herder
-from herder.cli.outputs import check_outputs, config_files, write_output
+from herder.cli.outputs import check_outputs, write_output
 from herder.cli.process import raise_open_files_limit, settle_garbage_collector
 from herder.cli.terminal import one_line
 from herder.core.errors import SetupError
@@ -14,7 +14,7 @@ from herder.core.extras import require_extra
 from herder.core.paths import user_path
 from herder.settings import bench
 from herder.settings.bench import BenchSettings
-from herder.settings.parse import parse_settings
+from herder.settings.parse import config_files, parse_settings
 from herder.settings.routing import RoutingSettings
 from herder.settings.schema import flag_of
 

@@ -6,26 +6,13 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from herder.core.errors import SetupError
-from herder.core.paths import user_path
-from herder.settings.parse import ConfigSettings, vocabulary
-from herder.settings.schema import settings_of
-from herder.settings.sources import from_flags, from_variables
-from herder.settings.values import convert
 
 IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 """For a file that can only be written in place: its folder is another's, or it is mounted by itself."""
-
-
-def config_files(kind: type, argv: Sequence[str], positional: Sequence[str]) -> list[Path]:
-    """That of `--config`, if any, which parsed settings no longer name."""
-    (config,) = settings_of(ConfigSettings)
-    known = vocabulary([*settings_of(kind), config], (), {})
-    written = from_variables(os.environ, known, lambda _: None) | from_flags(argv, known, positional)
-    return [user_path(str(convert(config, written[config.flag])))] if config.flag in written else []
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:

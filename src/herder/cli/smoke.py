@@ -10,14 +10,14 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from herder.cli.logs import logging_to
-from herder.cli.outputs import check_outputs, config_files, write_output
+from herder.cli.outputs import check_outputs, write_output
 from herder.cli.process import run_until_signal
 from herder.cli.serve_flags import read_serve_settings
 from herder.cli.terminal import escaped, one_line
 from herder.core.errors import SetupError
 from herder.core.paths import user_path
 from herder.core.racing import first_to_end
-from herder.settings.parse import parse_settings
+from herder.settings.parse import config_files, parse_settings
 from herder.settings.smoke import SmokeSettings
 from herder.smoke.junit import junit_report
 from herder.smoke.runner import Result, Runner

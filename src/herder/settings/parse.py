@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from pathlib import Path
 from typing import TypeVar, cast
 
 from herder.core.errors import SetupError
+from herder.core.paths import user_path
 from herder.settings.schema import ForeignFlag, Setting, flag_of, setting, settings_of
 from herder.settings.sources import Vocabulary, from_file, from_flags, from_foreign_variables, from_variables
 from herder.settings.usage import format_help, is_required
@@ -67,6 +69,14 @@ def parse_settings(
         if is_required(argument) and not values.get(argument.name):
             raise SetupError(f"{name.upper()} is missing; see `{prog} --help`")
     return cls(**values)
+
+
+def config_files(cls: type, argv: Sequence[str], positional: Sequence[str]) -> list[Path]:
+    """That of `--config`, if any, which parsed settings no longer name."""
+    (config,) = settings_of(ConfigSettings)
+    known = vocabulary([*settings_of(cls), config], (), {})
+    written = from_variables(os.environ, known, lambda _: None) | from_flags(argv, known, positional)
+    return [user_path(str(convert(config, written[config.flag])))] if config.flag in written else []
 
 
 def vocabulary(

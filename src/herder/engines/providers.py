@@ -3,17 +3,19 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
 from herder.core.call import Call
 from herder.core.capabilities import Capabilities, EngineInfo, Load
 from herder.core.errors import WorkerError
-from herder.engines.base import with_key
+from herder.engines.base import WorkerSocket, with_key
 from herder.engines.failures import WorkerErrors, http_refusal
 from herder.engines.http.engine import ABSENT
 from herder.engines.http.reports import OPENAI_DIALECTS, listed_models
+from herder.engines.http.sockets import open_socket
 from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
@@ -44,12 +46,23 @@ class Provider(ABC):
     def _address(self, path: str) -> str:
         return self._url.prefix + path
 
-    async def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> None:
+    def _headers_for(self, call: Call) -> dict[str, str]:
         # A client's key is among the forwarded headers only if the gateway checks none.
         own_key = call.forwarded.get("authorization", "").rpartition(" ")[2]
-        headers = {"content-type": "application/json", **self._headers(self.api_key or own_key, call.headers)}
+        return self._headers(self.api_key or own_key, call.headers)
+
+    def post(self, path: str, body: bytes, sink: ReplySink, call: Call) -> Awaitable[None]:
+        return self.post_form(path, body, "application/json", sink, call)
+
+    async def post_form(self, path: str, body: bytes, content_type: str, sink: ReplySink, call: Call) -> None:
+        headers = {"content-type": content_type, **self._headers_for(call)}
         with WorkerErrors():
             await self._client.request("POST", self._address(path), sink, headers, body, call.flow)
+
+    def socket(
+        self, target: str, protocols: Sequence[str], call: Call
+    ) -> AbstractAsyncContextManager[WorkerSocket]:
+        return open_socket(self._client, self._address(target), self._headers_for(call), protocols)
 
     async def describe(self) -> EngineInfo:
         now, known = time.monotonic(), None

@@ -9,6 +9,7 @@ from herder.engines.urls import parse_worker_url
     [
         (" HTTP://Gpu_1.Example:8000/v1/\r\n", "http://gpu_1.example:8000"),
         ("https://host:443/tenant/a/", "https://host/tenant/a"),
+        ("https://host/v2/abc/openai/v1/", "https://host/v2/abc/openai/v1"),
         ("grpc://[::1]:50051/", "grpc://[::1]:50051"),
         ("localhost:8000", "localhost:8000"),
     ],

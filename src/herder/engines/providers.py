@@ -1,6 +1,6 @@
 """Hosted APIs: OpenAI, those that imitate it, and Anthropic."""
 
-import re
+import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping, Sequence
@@ -23,7 +23,6 @@ RELIST_SECS = 600.0
 ANTHROPIC_VERSION = "2023-06-01"
 DOMAINS = {"openai.com": "openai", "anthropic.com": "anthropic", "x.ai": "openai", "googleapis.com": "openai"}
 GEMINI_HOST = "generativelanguage.googleapis.com"
-VERSION_SEGMENT = re.compile(r"/v\d")
 
 
 class Provider(ABC):
@@ -31,11 +30,13 @@ class Provider(ABC):
 
     connection_mode: ConnectionMode = "http"
     _capabilities: Capabilities
-    _models_path = "/v1/models"
+    _models_path = "/models"
 
     def __init__(self, client: HttpClient, url: WorkerUrl) -> None:
         self._client = client
         self._url = url
+        self._base = url.prefix + "/v1"
+        """What stands in the place of a route's `/v1`."""
         self._listed: tuple[str | None, float, EngineInfo] | None = None
         """With which key, when, and what came of it."""
         self.api_key: str | None = None
@@ -44,7 +45,7 @@ class Provider(ABC):
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]: ...
 
     def _address(self, path: str) -> str:
-        return self._url.prefix + path
+        return self._base + path.removeprefix("/v1")
 
     def _headers_for(self, call: Call) -> dict[str, str]:
         # A client's key is among the forwarded headers only if the gateway checks none.
@@ -82,10 +83,13 @@ class Provider(ABC):
         return info
 
     async def _list_models(self) -> tuple[str, ...]:
+        return await self._models_under(self._base)
+
+    async def _models_under(self, base: str) -> tuple[str, ...]:
         reply = WholeReply()
         with WorkerErrors():
             await self._client.request(
-                "GET", self._address(self._models_path), reply, self._headers(self.api_key, {})
+                "GET", base + self._models_path, reply, self._headers(self.api_key, {})
             )
         if reply.status < 300:
             # Gemini lists its models under a prefix that its users leave out.
@@ -116,20 +120,28 @@ class Provider(ABC):
 class OpenAiProvider(Provider):
     _capabilities = Capabilities(dialects=OPENAI_DIALECTS, embeds=True, flushes=False, hosted=True)
 
+    def __init__(self, client: HttpClient, url: WorkerUrl) -> None:
+        super().__init__(client, url)
+        self._base = "/v1beta/openai" if url.host == GEMINI_HOST and not url.prefix else url.api_base
+
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
         return with_key({}, key)
 
-    def _address(self, path: str) -> str:
-        """A base URL that names a version of its own, as Gemini's does, takes no `/v1`."""
-        prefix = self._url.prefix or ("/v1beta/openai" if self._url.host == GEMINI_HOST else "")
-        return prefix + (path.removeprefix("/v1") if VERSION_SEGMENT.search(prefix) else path)
+    async def _list_models(self) -> tuple[str, ...]:
+        """Some APIs have no version in their paths, which only asking shows."""
+        models, bare = await super()._list_models(), self._url.prefix
+        if not models and self._base != bare:
+            with contextlib.suppress(WorkerError):
+                if models := await self._models_under(bare):
+                    self._base = bare
+        return models
 
 
 class AnthropicProvider(Provider):
     _capabilities = Capabilities(
         dialects=frozenset({"messages"}), flushes=False, hosted=True, counts_tokens=True
     )
-    _models_path = "/v1/models?limit=1000"
+    _models_path = "/models?limit=1000"
 
     def _headers(self, key: str | None, client_headers: Mapping[str, str]) -> dict[str, str]:
         headers = {"anthropic-version": client_headers.get("anthropic-version") or ANTHROPIC_VERSION}

@@ -14,6 +14,7 @@ DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 80, "grpcs": 443}
 MAX_IPC_PATH = 107 - len("-out.sock")
 """The longest path of a Unix socket, less what is appended."""
 HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]*:[0-9a-f:.]*(%\w+)?", re.ASCII)
+VERSION = re.compile(r"/v\d")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class WorkerUrl:
     """The path under which an HTTP worker's routes lie, or that of a ZMQ worker's sockets."""
     rank: int | None = None
     """Set if the URL names one data-parallel rank."""
+    suffix: str = ""
+    """A final `/v1` that follows another version, and so would not be implied."""
+
+    @property
+    def api_base(self) -> str:
+        """A path that names a version of its own, as Gemini's does, takes no further `/v1`."""
+        return self.prefix + (self.suffix if VERSION.search(self.prefix) else "/v1")
 
     @property
     def secure(self) -> bool:
@@ -43,11 +51,11 @@ class WorkerUrl:
             return f"ipc://{self.prefix}"
         host = f"[{self.host}]" if ":" in self.host else self.host
         port = "" if self.port == DEFAULT_PORTS.get(self.scheme) else f":{self.port}"
-        return f"{self.scheme}{'://' if self.scheme else ''}{host}{port}{self.prefix}"
+        return f"{self.scheme}{'://' if self.scheme else ''}{host}{port}{self.prefix}{self.suffix}"
 
 
 def parse_worker_url(text: str) -> WorkerUrl:
-    """Spellings of one address give equal values: letter case, spaces, a final slash or `/v1`."""
+    """Spellings of one address give equal values: letter case, spaces, a final slash, an implied `/v1`."""
 
     def malformed(cause: str) -> InvalidRequest:
         shown = re.sub(r"(?<=:)[^/@:]+@(?=.*\D)", "***@", text)
@@ -77,7 +85,9 @@ def parse_worker_url(text: str) -> WorkerUrl:
         raise malformed("it may hold no credentials, query or fragment")
     if port == 0 or (port is None and not parts.scheme):
         raise malformed("expected HOST:PORT, with a port from 1 to 65535")
-    prefix = parts.path.rstrip("/").removesuffix("/v1")
+    path = parts.path.rstrip("/")
+    prefix = path.removesuffix("/v1")
+    suffix = path.removeprefix(prefix) if VERSION.search(prefix) else ""
     if prefix and not parts.scheme.startswith("http"):
         raise malformed("only an http(s) URL may have a path")
-    return WorkerUrl(parts.scheme, parts.hostname, port or DEFAULT_PORTS[parts.scheme], prefix, rank)
+    return WorkerUrl(parts.scheme, parts.hostname, port or DEFAULT_PORTS[parts.scheme], prefix, rank, suffix)

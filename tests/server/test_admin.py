@@ -153,6 +153,25 @@ async def test_a_given_model_id_and_its_aliases_stand_for_the_workers_own_name(r
     assert [len(await client.workers(params={"model": name})) for name in ("big", "other")] == [1, 0]
 
 
+@pytest.mark.parametrize("names", [("sim", "sql", "never loaded"), ("sql",)])
+async def test_the_base_model_never_answers_for_an_adapter_that_is_gone(rig, names):
+    adapters = ["sql"]
+    worker = await rig.worker("http", loras=adapters)
+    client = await rig.gateway(health_check_interval_secs=0.02)
+    await client.post("/workers", {"url": worker.url, "models": [{"id": name} for name in names]})
+    await client.until_statuses("ready")
+    assert [(await client.chat(model=name)).status for name in ("sql", "never loaded")] == [200, 404]
+
+    adapters.clear()
+
+    async def is_gone():
+        return not await client.workers(params={"model": "sql"})
+
+    await eventually(is_gone)
+    assert (await client.chat(model="sql")).status in (404, 503)
+    assert [call.request["model"] for call in worker.calls] == ["sql"]
+
+
 async def test_an_unhealthy_worker_is_taken_out_or_removed(rig, protocol):
     worker = await rig.worker(protocol)
     keeping = await rig.gateway(worker, health_check_interval_secs=0.02)

@@ -126,7 +126,7 @@ class HealthCheck:
             worker.info = info
         else:
             self._observer.worker_left(worker)
-            worker.info = info
+            self._member.learn(info)
             self._observer.worker_joined(worker)
 
     def _failed(self, error: WorkerError, frozen: bool) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from herder.core.capabilities import EngineInfo
 from herder.engines.base import Engine
 from herder.fleet.breaker import Breaker, BreakerState
 from herder.fleet.metrics import FleetCounters
@@ -35,6 +36,7 @@ class Member:
         self.split = False
         """Whether it is a rank of a worker that was registered whole."""
         self.check_now = asyncio.Event()
+        self._former_adapters: set[str] = set()
         self._counters = counters
         self._changed = changed
 
@@ -49,18 +51,30 @@ class Member:
     @property
     def names(self) -> dict[str, str]:
         """The models that clients may ask it for, the base model first, each with the worker's own name."""
-        spec, own = self.worker.spec, self.worker.info.models
-        given = [name for name in (spec.model_id, *(model.id for model in spec.models)) if name]
+        given, own = self._given_names, self.worker.info.models
         if (can := self.worker.info.capabilities).hosted:
             return {name: name for name in given or ((ANY_MODEL,) if can.any_model else own)}
         if not given and not own:
             return {UNNAMED_MODEL: UNNAMED_MODEL} if self.engine else {}
-        names = [*given, *own[1:]] if given else own
-        return {name: name if name in own or not own else own[0] for name in names}
+        if not (given and own):
+            return {name: name for name in given or own}
+        # The base model must never answer for an adapter that is not loaded.
+        renames = given[0] not in own and given[0] not in self._former_adapters
+        listed = {name: name for name in (*given, *own[1:]) if name in own}
+        return {given[0]: own[0], **listed} if renames else listed
+
+    @property
+    def _given_names(self) -> list[str]:
+        spec = self.worker.spec
+        return [name for name in (spec.model_id, *(model.id for model in spec.models)) if name]
 
     @property
     def model(self) -> str:
         return next(iter(self.names), UNNAMED_MODEL)
+
+    def learn(self, info: EngineInfo) -> None:
+        self._former_adapters |= set(self.worker.info.models[1:]).intersection(self._given_names)
+        self.worker.info = info
 
     def succeeded(self) -> None:
         self._counters.outcomes.add((self.worker.url, "success"))

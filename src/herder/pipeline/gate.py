@@ -14,12 +14,11 @@ from herder.core.request import Request
 from herder.peers.ledger import Tokens
 from herder.peers.limits import Limits
 from herder.pipeline.admission import Admission, Lane
-from herder.pipeline.offload import prompt_bytes
+from herder.pipeline.tenants.estimate import estimate_tokens
 from herder.pipeline.tenants.quotas import Quotas
 from herder.pipeline.tenants.usage import UsageRecords
 from herder.settings.gateway import GatewaySettings
 
-BYTES_PER_TOKEN = 4
 LEAST_SWEEP_SECS = 0.01
 UNUSED = Usage()
 
@@ -112,11 +111,6 @@ class Passage:
         self._lane: Lane | None = None
         self._reserved: list[Tokens] | None = None
 
-    @property
-    def _estimate(self) -> int:
-        prompt = self._prompt
-        return (prompt if isinstance(prompt, int) else prompt_bytes(prompt, urls=False)) // BYTES_PER_TOKEN
-
     def expire(self) -> None:
         self._expired = True
         self._task.cancel()
@@ -127,7 +121,8 @@ class Passage:
         self._before, call.usage = call.usage, Usage()
         try:
             if gate.quotas:
-                self._reserved = await gate.quotas.reserve(call.account, self._model, self._estimate)
+                tokens = estimate_tokens(self._prompt)
+                self._reserved = await gate.quotas.reserve(call.account, self._model, tokens)
             self._lane = await gate.admission.enter(call)
         except BaseException as error:
             await self.__aexit__(type(error), error, None)
@@ -141,7 +136,8 @@ class Passage:
             if not usage.prompt_tokens and (
                 usage.completion_tokens or (call.worker_id and not isinstance(error, HerderError))
             ):
-                usage.prompt_tokens = self._estimate  # The client left early, or a relayed reply did not say.
+                # The client left early, or a relayed reply did not say.
+                usage.prompt_tokens = estimate_tokens(self._prompt)
             gate.usage.record(call, self._model, usage)
         if self._reserved and gate.quotas:
             gate.quotas.settle(

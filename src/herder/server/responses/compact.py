@@ -33,7 +33,7 @@ async def _compact(services: Services, visit: Visit) -> None:
     request = summary_request(order.request)
     size = prompt_bytes(request, urls=False)
     try:
-        async with services.gate.admit(visit.call, request.model or "", size):
+        async with services.gate.admit(visit.call, request.model or "", request):
             response = await _summarize(services, visit.call, order, request)
     except HerderError as error:
         if error.param == "messages":

@@ -13,7 +13,6 @@ from herder.core.call import Call
 from herder.core.errors import HerderError, internal_error
 from herder.core.events import Output, Usage
 from herder.pipeline.admission import NO_PLACE
-from herder.pipeline.offload import prompt_bytes
 from herder.server.responses.history import History, stored_items
 from herder.server.responses.journal import Journal
 from herder.server.responses.prompt import truncated
@@ -66,10 +65,10 @@ class Generation:
 
     async def _generate_when_admitted(self) -> Usage:
         request = self._order.request
-        size = prompt_bytes(request, urls=False) if self._order.generate else 0
+        prompt = request if self._order.generate else 0
         while True:
             try:
-                async with self._services.gate.admit(self.call, request.model or "", size):
+                async with self._services.gate.admit(self.call, request.model or "", prompt):
                     if self._order.background:
                         self.writer.leave_queue()
                     return await self._generate()

@@ -20,7 +20,10 @@ from herder.store.records import Item, State, Turn, missing
 
 ITEM_BYTES = 16
 """Encoding an item takes about as long as tokenizing this much."""
-ORPHANED = {"code": "server_error", "message": "The gateway stopped before this response was finished"}
+ORPHANED = {
+    "code": "server_error",
+    "message": "The end of this response was not stored: its gateway stopped, or could not write it",
+}
 
 
 def stored_items(items: Sequence[Json]) -> list[Item]:

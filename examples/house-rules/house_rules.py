@@ -1,6 +1,5 @@
 """One company's rules for its gateway, which use each thing that a plugin can do."""
 
-import json
 import re
 
 from herder import Plugin, ReasoningMarkers, Refused, ToolMarkers
@@ -26,7 +25,7 @@ class HouseRules(Plugin):
         ]
 
     async def on_request(self, caller, body):
-        if body.get("n", 1) != 1:
+        if body.get("n") not in (None, 1):
             raise Refused("One answer for each request, please", status=400)
         return {"max_tokens": 256} | body if caller.endpoint == "chat" else None
 
@@ -34,4 +33,12 @@ class HouseRules(Plugin):
         return answer.body and answer.body | {"billed_to": caller.tenant}
 
     async def on_store(self, caller, record):
-        return json.loads(CARD_NUMBER.sub("[card]", json.dumps(record)))
+        return without_cards(record)
+
+
+def without_cards(value):
+    if isinstance(value, dict):
+        return {key: without_cards(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [without_cards(each) for each in value]
+    return CARD_NUMBER.sub("[card]", value) if isinstance(value, str) else value

@@ -106,7 +106,7 @@ async def test_the_storage_hook_redacts_all_that_is_kept(rig):
     conversation = (await client.post("/v1/conversations", {"metadata": {"card": card}})).data["id"]
 
     made = await create(
-        client, input=f"Mine is {card}.", background=True, stream=True, conversation=conversation
+        client, input=f"Mine is\n{card}.", background=True, stream=True, conversation=conversation
     )
 
     async def ended():

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, wrong_type
-from herder.api.json_body import decode_reply
+from herder.api.json_body import decode_reply, token_count
 from herder.api.limits import MAX_INPUTS
 from herder.api.openai_relay import OpenAIDialect, usage_of
 from herder.core.errors import WorkerError
@@ -110,6 +110,8 @@ def _read_ranking(body: bytes) -> _Ranking | None:
 
 def _usage_of(ranking: _Ranking) -> Usage:
     usage = usage_of(ranking.usage)
+    if not usage.prompt_tokens and isinstance(ranking.usage, dict):
+        usage.prompt_tokens = token_count(ranking.usage.get("total_tokens"))
     for result in () if ranking.usage else ranking.results:
         usage.add(usage_of(result.meta_info))
     return usage

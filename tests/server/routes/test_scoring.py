@@ -100,3 +100,13 @@ async def test_bad_input_is_named_before_any_worker_sees_it(rig):
         reply = await client.post(path, body)
         assert (reply.status, reply.data["error"]["param"]) == (400, param)
     assert not worker.calls
+
+
+async def test_a_ranking_with_only_a_total_has_that_usage(rig):
+    worker = await rig.worker("http", tasks=TASKS)
+    client = await rig.gateway(worker)
+    worker.say_raw(b'{"results": [], "usage": {"total_tokens": 31}}', content_type="application/json")
+
+    usage = (await client.post("/v1/rerank", RERANK)).data["usage"]
+
+    assert usage == {"prompt_tokens": 31, "completion_tokens": 0, "total_tokens": 31}

@@ -152,3 +152,45 @@ async def test_a_generate_prompt_counts_once_however_many_choices_it_has(rig):
     assert [result["meta_info"]["prompt_tokens"] for result in reply.data] == [5, 5, 5, 7, 7, 7]
     await client.until_metric("smg_router_tokens_total", 12, token_type="output")
     assert await client.metric("smg_router_tokens_total", token_type="input") == 5 + 7
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b" \n", b"<html>Please sign in</html>", b'{"error": {"message": "x"}}']
+)
+async def test_a_200_that_is_no_answer_is_tried_again(served, body):
+    worker, client = served
+    worker.say_raw(body, content_type="application/json")
+
+    reply = await client.chat(max_tokens=2)
+
+    assert (len(worker.calls), reply.data["choices"][0]["finish_reason"]) == (2, "length")
+
+
+@pytest.mark.parametrize("body", [b'\n\n{"choices": []}', b'{"error": null, "choices": []}'])
+async def test_an_answer_may_open_oddly(served, body):
+    worker, client = served
+    worker.say_raw(body, content_type="application/json")
+
+    assert (await client.chat()).raw == body.decode()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+async def test_an_error_under_a_200_keeps_its_cause(served, path, stream):
+    worker, client = served
+    error = {"message": "Insufficient credits", "code": 402}
+    worker.say_raw(json.dumps({"error": error}).encode(), content_type="application/json")
+
+    reply = await client.post(path, {"model": "sim", "messages": HELLO, "max_tokens": 2, "stream": stream})
+
+    assert (reply.status, reply.data["error"]["message"]) == (402, "Insufficient credits")
+
+
+@pytest.mark.parametrize("body", [b"", b"Redirecting to http://inside/"])
+async def test_a_redirect_is_reported_with_its_own_status(bare, body):
+    replies, client = bare
+    replies["/v1/chat/completions"] = b"307 Moved\r\nLocation: /x\r\n\r\n" + body
+
+    reply = await client.chat()
+
+    assert (reply.status, reply.data["error"]["message"]) == (502, "The worker answered with status 307")

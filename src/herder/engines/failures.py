@@ -69,12 +69,15 @@ def http_refusal(status: int | None, body: bytes, retry_after: bytes = b"") -> W
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         parsed = _ErrorBody()
     details = parsed.error if isinstance(parsed.error, _Details) else parsed
+    message = error_message(body)
+    if status is not None and (not message or 300 <= status < 400):  # A redirect's text is an address.
+        message = f"The worker answered with status {status}"
     if status is None:
         status = (
             details.code if isinstance(details.code, int) else STATUS_OF_TYPE.get(details.type or "", 502)
         )
     code = details.code if isinstance(details.code, str) else None
-    error = refusal(status if 400 <= status < 600 else 502, error_message(body), code)
+    error = refusal(status if 400 <= status < 600 else 502, message, code)
     error.param = details.param
     if retry_after.strip().isdigit():
         error.retry_after = float(retry_after[:9])

@@ -29,6 +29,9 @@ MAX_ERROR_BYTES = 2**16
 FRAMING = frozenset({b"content-length", b"transfer-encoding"})
 GAVE_UP = re.compile(rb'"finish_reason": ?(\{"type": ?)?"(abort|error)"')
 """Model text cannot imitate it, since JSON escapes quotes."""
+_ERROR_KEY = rb'\s*"(?:error"\s*:\s*(?:\{\s*"|"[^"])|(?:type|object)"\s*:\s*"error")'
+_OPENS_AS_ERROR = re.compile(rb"\s*\{" + _ERROR_KEY)
+_OPENS_AS_ANSWER = re.compile(rb"(?:%b)?\s*(?:\[|\{(?!%b))" % (BOM_UTF8, _ERROR_KEY))
 
 
 def is_stream(status: int, headers: Mapping[bytes, bytes]) -> bool:
@@ -36,8 +39,18 @@ def is_stream(status: int, headers: Mapping[bytes, bytes]) -> bool:
     return status == 200 and b"json" not in headers.get(b"content-type", b"").lower()
 
 
+def unusable(body: bytes, otherwise: str) -> WorkerError:
+    """For a 200 that is not what was asked for. Some providers send their errors so."""
+    return (
+        http_refusal(None, body[:MAX_ERROR_BYTES]) if _OPENS_AS_ERROR.match(body) else WorkerError(otherwise)
+    )
+
+
 class Original:
     """A request as the client sent it, for a worker that speaks the same dialect."""
+
+    takes_text = False
+    """Whether the answer may be other than JSON."""
 
     def __init__(self, dialect: Relayable, body: bytes, model: str | None, output: Output) -> None:
         self.dialect = dialect
@@ -55,6 +68,8 @@ class Original:
 
 
 class OriginalForm(Original):
+    takes_text = True
+
     def __init__(self, dialect: Relayable, form: Form, model: str | None, output: Output) -> None:
         super().__init__(dialect, form.body, model, output)
         self._form = form
@@ -170,7 +185,11 @@ class _Reply:
         if self._status >= 300:
             raise http_refusal(self._status, body, self._headers.get(b"retry-after", b""))
         if self._run.request.stream:
-            raise WorkerError("The worker did not stream its reply")
+            raise unusable(body, "The worker did not stream its reply")
+        if not _OPENS_AS_ANSWER.match(body) and (
+            not self._original.takes_text or _OPENS_AS_ERROR.match(body)
+        ):
+            raise unusable(body, "The worker's reply is not JSON")
         if FRAMING.isdisjoint(self._headers) and _is_cut(body):
             raise WorkerError("The worker closed the connection in the middle of its reply")
         if GAVE_UP.search(body):

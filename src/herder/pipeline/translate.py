@@ -19,7 +19,7 @@ from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
 from herder.formats.chat.system_messages import fold, merge_opening, opening_count
 from herder.pipeline.recording import Recording
-from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay, is_stream
+from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay, is_stream, unusable
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -166,7 +166,7 @@ class _Reply:
         if self._status >= 300:
             raise http_refusal(self._status, self._other[:MAX_ERROR_BYTES], self._retry_after)
         if not self._is_stream:
-            raise WorkerError("The worker did not stream its reply")
+            raise unusable(self._other, "The worker did not stream its reply")
         if self._splitter.rest().strip().endswith(b"}"):
             self.body(b"\n\n")
         if not self._reader.finished:

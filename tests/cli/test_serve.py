@@ -77,3 +77,14 @@ def test_a_model_that_cannot_load_ends_in_one_line(tmp_path):
     assert errors.splitlines()[-1].startswith(f"herder: {tmp_path} ")
     assert errors.count("config.json") == 1
     assert "Traceback" not in errors
+
+
+def test_a_template_that_the_gateway_cannot_read_ends_it(smollm, tmp_path):
+    for file in smollm.iterdir():
+        if file.name != "chat_template.jinja":
+            (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "chat_template.jinja").write_text("{% if %}")
+    status, _, errors = run("serve", tmp_path, *SMALL, *worker_ports())
+    assert status == 1
+    assert re.match(r"herder: No usable tokenizer and template .* not valid Jinja", errors.splitlines()[-1])
+    assert "Traceback" not in errors

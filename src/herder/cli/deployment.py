@@ -13,6 +13,7 @@ from herder.cli.builtin_workers import builtin_programs, values_of
 from herder.cli.engine_workers import engine_programs
 from herder.cli.seats import address, reserved_seats, socket_folder, url_of
 from herder.cli.supervisor import Crew, Supervisor
+from herder.core.errors import SetupError
 from herder.engines.launchers.base import Launcher, Seat
 from herder.engines.launchers.registry import launcher_for
 from herder.server.gateway import Gateway
@@ -44,6 +45,8 @@ class Deployment:
                 log.info("still loading after %d s; %d of %d workers are ready", waited, index, count)
         _FLEET_LOG.setLevel(logging.NOTSET)
         while not await _soon(self.gateway.wait_ready()):
+            if problem := self.gateway.formats.problem:  # It has been tried several times by now.
+                raise SetupError(problem)
             log.warning("the model is loaded, but the gateway is not ready; see %s/readiness", self.url)
 
 

@@ -41,7 +41,7 @@ class FormatLoader:
         self._loaded: dict[Origin, ModelFormat] = {}
         self._loading: dict[Origin, asyncio.Task[None]] = {}
         self._demand = asyncio.Lock()
-        self._failed: set[Origin] = set()
+        self._failed: dict[Origin, str] = {}
         self._by_fingerprint: WeakValueDictionary[str, ModelFormat] = WeakValueDictionary()
 
     async def start(self) -> None:
@@ -58,6 +58,11 @@ class FormatLoader:
     def busy(self) -> bool:
         """Whether some tokenizer's first load is under way."""
         return any(origin not in self._loaded and origin not in self._failed for origin in self._loading)
+
+    @property
+    def problem(self) -> str | None:
+        """Why some worker's files could not be loaded at the last try."""
+        return next((why for origin, why in self._failed.items() if origin not in self._loaded), None)
 
     def format_of(self, worker: Worker) -> ModelFormat | None:
         return self._added_for(worker) or self.flagged or self._loaded.get(_origin(worker))
@@ -114,7 +119,7 @@ class FormatLoader:
                 return await self._load(partial(load_format, worker.info.tokenizer))
             except SetupError as error:
                 causes.append(str(error))
-        raise SetupError(". ".join([*causes, "Name the tokenizer with --tokenizer-path"]))
+        raise SetupError("; ".join([*causes, "see --tokenizer-path and --chat-template"]))
 
     def worker_joined(self, worker: Worker) -> None:
         if not worker.info.capabilities.takes_tokens or self.flagged:
@@ -134,7 +139,7 @@ class FormatLoader:
             if not self._users[origin]:
                 del self._users[origin]
                 self._loaded.pop(origin, None)
-                self._failed.discard(origin)
+                self._failed.pop(origin, None)
                 if loading := self._loading.pop(origin, None):
                     loading.cancel()
 
@@ -153,9 +158,10 @@ class FormatLoader:
                 self._fleet.changed()
             except Exception as error:
                 unexpected = not isinstance(error, SetupError)
-                if not self._added_for(worker):
-                    log.error("No tokenizer for worker %s. %s", worker.name, error, exc_info=unexpected)
-                self._failed.add(origin)
+                problem = f"No usable tokenizer and template for worker {worker.name}. {error}"
+                if not self._added_for(worker) and problem != self._failed.get(origin):
+                    log.error("%s", problem, exc_info=unexpected)
+                self._failed[origin] = problem
                 self._fleet.changed()
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, LONGEST_RETRY_SECS)

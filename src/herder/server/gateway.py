@@ -38,7 +38,7 @@ class Gateway:
         warn_of_unused(settings)
         self._settings = settings
         self._services = services = Services(settings, self._kinship(settings))
-        self.fleet = services.fleet  # For `herder serve`; not public.
+        self.fleet, self.formats = services.fleet, services.formats  # For `herder serve`; not public.
         self._background = Background(services)
         self._front = Front(settings, services.metrics, services.reloader, services.hooks)
         self._tls = ServerTls.of(settings.tls_cert_path, settings.tls_key_path, services.reloader)

@@ -43,6 +43,14 @@ def test_a_piped_message_gets_the_answer_alone(upstream):
     assert upstream.requests == [("Bearer k", body)]
 
 
+@pytest.mark.parametrize(("redirection", "cause"), [("<&-", "is empty"), (">/dev/full", "No space left")])
+def test_a_closed_input_or_a_full_disk_ends_in_one_line(upstream, redirection, cause):
+    upstream.replies.append(says("Hello"))
+    shell = ("sh", "-c", f'"$@" {redirection}', "sh", *HERDER)
+    status, _, errors = run("chat", upstream.url, command=shell, stdin=b"Hi")
+    assert (status, cause in errors, errors.count("\n")) == (1, True, 1), errors
+
+
 def test_model_text_cannot_drive_the_terminal(chat):
     reply = [chunk(reasoning="\x1b"), chunk(content="\x1b]0;title\x07\x9b2J\ta\r\nb\ud83d"), chunk("stop")]
     assert chat(reply) == (0, "\\x1b]0;title\\x07\\x9b2J\ta\nb\\ud83d\n", "\\x1b\n")

@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     )
     client = ChatClient(settings)
     conversation = Conversation(client, settings.model or _only_model(client), settings.system)
-    if sys.stdin.isatty():
+    if sys.stdin and sys.stdin.isatty():
         _converse(conversation)
     else:
         conversation.ask(_piped_message())
@@ -130,7 +130,7 @@ def _only_model(client: ChatClient) -> str:
 
 
 def _piped_message() -> str:
-    data = sys.stdin.buffer.read()
+    data = sys.stdin.buffer.read() if sys.stdin else b""
     try:
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").strip()
     except UnicodeDecodeError:

@@ -66,6 +66,26 @@ async def test_patterns_and_grammars(worker, constraint, pattern):
         assert re.fullmatch(pattern, text)
 
 
+@pytest.mark.parametrize(
+    ("constraint", "pattern"),
+    [
+        ({"regex": r"<\|tool\|>[a-c]<\|endoftext\|>"}, r"<\|tool\|>[a-c]<\|endoftext\|>"),
+        ({"grammar": 'root ::= "<|tool|>" [a-c]'}, r"<\|tool\|>[a-c]"),
+        ({"grammar": 'start: <|tool|> "<|tool|>"'}, r"<\|tool\|>"),
+        ({"choice": {"choices": ["a<|tool|>b"]}}, r"a<\|tool\|>b"),
+        ({"json_schema": '{"const": "<|tool|>"}'}, r'"<\|tool\|>"'),
+    ],
+)
+async def test_the_text_of_an_added_token_is_spelled_with_ordinary_ones(worker, constraint, pattern):
+    for text in await finished_texts(worker, **constraint):
+        assert re.fullmatch(pattern, text)
+
+
+async def test_forced_text_is_split_as_the_tokenizer_splits_it(worker):
+    expected = worker.served.tokenizer.encode("in the thin").ids
+    assert await worker.tokens("go", regex="in the thin") == [*expected, EOS]
+
+
 @pytest.mark.parametrize("trigger", ["<|tool|>", "@"])
 async def test_a_structural_tag_binds_what_follows_its_trigger(worker, trigger):
     tokenizer = worker.served.tokenizer

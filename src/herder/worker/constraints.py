@@ -4,7 +4,7 @@ import re
 from typing import Any, get_args
 
 import msgspec
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, regex_to_lark
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from herder.core.errors import HerderError, InvalidRequest
@@ -18,6 +18,7 @@ MAX_GRAMMAR_CHARS = 2**17
 THREAD_STACK_BYTES = 512 * 2**20
 # Room for pretty-printing. Given unlimited whitespace, a small model may write nothing else.
 JSON_WHITESPACE = r"[\x20\x0A\x0D\x09]{1,40}"
+SPECIAL_MARK = b"\xff"
 GBNF_RULE = re.compile(r"^[ \t]*[\w-]+\s*::=", re.MULTILINE)
 GBNF_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"?|\[(?:\\.|[^\]\\])*\]?|#.*|[\w-]+')
 
@@ -67,11 +68,38 @@ class StructuralTag(msgspec.Struct):
     triggers: list[str]
 
 
+class TextTokenizer:
+    """The same vocabulary, but text never becomes an added token.
+
+    llguidance tokenizes the text that a grammar forces, and rejects an added token in the result.
+    """
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: LLTokenizer, special_ids: frozenset[int]) -> None:
+        self._tokenizer = tokenizer
+        self._special_ids = special_ids
+        self.eos_token_id = tokenizer.eos_token
+        self.tokens = [
+            (SPECIAL_MARK if token in special_ids else b"") + tokenizer.decode_bytes([token])
+            for token in range(tokenizer.vocab_size)
+        ]
+
+    def __call__(self, text: bytes) -> list[int]:
+        tokens = self._tokenizer.tokenize_bytes(text)
+        if self._special_ids.isdisjoint(tokens):
+            return tokens
+        return self._tokenizer.greedy_tokenize(text.decode())
+
+
 class GrammarCompiler:
     def __init__(self, tokenizer_json: str, vocab_size: int, eos_token_ids: frozenset[int]) -> None:
         self._eos_token_ids = eos_token_ids
-        self._tokenizer = LLTokenizer(tokenizer_json, vocab_size, sorted(eos_token_ids) or None)
+        ends = sorted(eos_token_ids) or None
+        self._tokenizer = LLTokenizer(tokenizer_json, vocab_size, ends, slices=[])
         self._special_ids = frozenset(filter(self._tokenizer.is_special_token, range(vocab_size)))
+        wrapper = TokenizerWrapper(TextTokenizer(self._tokenizer, self._special_ids))
+        self._text_tokenizer = LLTokenizer(wrapper, eos_token=ends)
 
     def compile(self, constraint: Constraint) -> Matcher:
         """May take a second, so call it on a thread, and one with `THREAD_STACK_BYTES` of stack."""
@@ -84,7 +112,7 @@ class GrammarCompiler:
             # The GBNF reader is Python, and raises bare exceptions and recursion errors too.
             raise InvalidRequest(f"Invalid {constraint.kind}: {error}") from None
         matcher = LLMatcher(
-            self._tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False)
+            self._text_tokenizer, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False)
         )
         if matcher.is_error():
             raise InvalidRequest(f"Invalid {constraint.kind}: {_error_of(matcher)}")

@@ -16,6 +16,7 @@ from herder.engines.failures import WorkerErrors, http_refusal
 from herder.engines.http.engine import ABSENT
 from herder.engines.http.reports import OPENAI_DIALECTS, listed_models
 from herder.engines.http.sockets import open_socket
+from herder.engines.redaction import Secrets
 from herder.engines.urls import ConnectionMode, WorkerUrl
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
@@ -96,7 +97,7 @@ class Provider(ABC):
             return tuple(name.removeprefix("models/") for name in listed_models(bytes(reply.content)))
         if reply.status in (*ABSENT, 403) or (reply.status in (400, 401) and not self.api_key):
             return ()
-        raise http_refusal(reply.status, bytes(reply.content))
+        raise Secrets(self._url, self.api_key).hide_in(http_refusal(reply.status, bytes(reply.content)))
 
     async def check_health(self) -> None:  # noqa: B027 - there is nothing to ask
         pass

@@ -1,4 +1,4 @@
-"""Takes keys and addresses out of an engine's account of itself. SGLang reports even its `--api-key`."""
+"""Takes keys and addresses out of what an upstream says. SGLang reports even its `--api-key`."""
 
 import re
 from typing import Any
@@ -6,10 +6,40 @@ from typing import Any
 import msgspec
 
 from herder.core.errors import WorkerError
+from herder.engines.urls import WorkerUrl
 
 PRIVATE = re.compile(r"secret|password|(^|_)(key|token|host|port|addr|address|ip|url|endpoint)(e?s)?$")
 COUNT = re.compile(r"_tokens$")
 ADDRESS = re.compile(r"\w://")
+MASK = "***"
+LONGEST_WORDLIKE_KEY = 7
+
+
+class Secrets:
+    """One worker's key and address, which its errors may quote."""
+
+    def __init__(self, url: WorkerUrl, key: str | None) -> None:
+        host = re.escape(url.host)
+        if ":" in url.host:
+            host = rf"\[?{host}\]?"
+        elif "." not in url.host:  # It may be an ordinary word, such as "worker".
+            host = rf"(?<=//){host}|\b{host}(?=:\d)"
+        patterns = [rf"(?i:{host})(?!\w)(?::\d+)?(?:{re.escape(url.prefix)})?"]
+        if key:
+            edge = r"\b" if len(key) <= LONGEST_WORDLIKE_KEY and key.isalnum() else ""
+            patterns.insert(0, edge + re.escape(key) + edge)
+        self._pattern = re.compile("|".join(patterns))
+
+    def masked(self, text: str) -> str:
+        return self._pattern.sub(MASK, text)
+
+    def masked_bytes(self, data: bytes) -> bytes:
+        return self.masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def hide_in(self, error: WorkerError) -> WorkerError:
+        error.message = self.masked(error.message)
+        error.args = (error.message,)
+        return error
 
 
 def redacted_json(report: bytes) -> object:

@@ -13,8 +13,9 @@ from herder.core.capabilities import EngineInfo
 from herder.core.errors import HerderError, WorkerError
 from herder.core.racing import first_to_end
 from herder.engines.base import OpensSockets, WorkerSocket
+from herder.engines.redaction import Secrets
 from herder.fleet.lease import Lease
-from herder.pipeline.relay import is_unknown_path, lacks_route, route_objection
+from herder.pipeline.relay import is_unknown_path, lacks_route, route_objection, secrets_of
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -71,6 +72,7 @@ class SessionRelay:
         run, session = self._run, self._session
         name = run.name_on(lease.worker) or ""
         target = f"{realtime.PATH}?{urlencode({**session.query, 'model': name})}"
+        secrets = secrets_of(engine, lease)
         try:
             async with cast(OpensSockets, engine).socket(target, session.protocols, run.call) as worker:
                 run.answering, lease.usage = True, run.usage
@@ -78,12 +80,13 @@ class SessionRelay:
                 lease.prefilled(None)
                 lease.worker.outputs += 1
                 await session.caller.accept(worker.protocol)
-                await first_to_end(self._to_worker(worker, name), self._to_caller(worker, watch))
+                await first_to_end(self._to_worker(worker, name), self._to_caller(worker, watch, secrets))
         except WorkerError as error:
             # An engine's web framework refuses a WebSocket on an unknown path with a 403.
             forbidden = error.status == 403 and not lease.worker.info.capabilities.hosted
             if forbidden or is_unknown_path(error):
                 raise lacks_route(run, realtime.PATH) from None
+            secrets.hide_in(error)
             raise
 
     async def _to_worker(self, worker: WorkerSocket, name: str) -> None:
@@ -97,15 +100,17 @@ class SessionRelay:
             with contextlib.suppress(ConnectionError):
                 await worker.send_frame(message, WSMsgType.BINARY if binary else WSMsgType.TEXT)
 
-    async def _to_caller(self, worker: WorkerSocket, watch: realtime.SessionWatch) -> None:
+    async def _to_caller(self, worker: WorkerSocket, watch: realtime.SessionWatch, secrets: Secrets) -> None:
         session, caller = self._session, self._session.caller
         while (message := await worker.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             session.messages += 1
             data, binary = cast(bytes, message.data), message.type is WSMsgType.BINARY
             if not binary:
                 watch.scan(data)
+                if b'"error"' in data:
+                    data = secrets.masked_bytes(data)
             caller.send(data, binary)
             await caller.flushed()
         if message.type is not WSMsgType.CLOSE or message.data == WSCloseCode.INTERNAL_ERROR:
             raise WorkerError("The worker failed in the middle of the session")
-        caller.close_with(message.data or WSCloseCode.OK, message.extra or "")
+        caller.close_with(message.data or WSCloseCode.OK, secrets.masked(message.extra or ""))

@@ -11,7 +11,7 @@ import msgspec
 from herder.api.base import Relayable, StreamWatch
 from herder.api.multipart import Form
 from herder.api.patch import patch_body
-from herder.api.sse import EventSplitter
+from herder.api.sse import EventSplitter, split_events
 from herder.api.upstream.parameters import for_tokens_only
 from herder.core.call import Call
 from herder.core.capabilities import EngineInfo
@@ -19,6 +19,7 @@ from herder.core.errors import Fault, HerderError, Unsupported, WorkerError
 from herder.core.events import Output, Usage
 from herder.engines.base import Posts, PostsForms
 from herder.engines.failures import http_refusal
+from herder.engines.redaction import Secrets
 from herder.fleet.lease import Lease
 from herder.net.http1 import ReplySink
 from herder.pipeline.run import Run
@@ -99,6 +100,11 @@ def lacks_route(run: Run, path: str) -> WorkerError:
     return WorkerError(error.message, Fault.STALE, status=error.status, code=error.code)
 
 
+def secrets_of(engine: object, lease: Lease) -> Secrets:
+    """A split's legs stand in for an engine, and have no key of their own."""
+    return Secrets(lease.worker.address, getattr(engine, "api_key", None))
+
+
 class Relay:
     resuming = False
 
@@ -118,7 +124,7 @@ class Relay:
 
     async def attempt(self, engine: object, lease: Lease) -> None:
         run, original = self._run, self._original
-        reply = _Reply(run, original, lease)
+        reply = _Reply(run, original, engine, lease)
         try:
             await original.post(engine, run.name_on(lease.worker), reply, run.call)
             reply.end()
@@ -126,6 +132,7 @@ class Relay:
             if original.dialect.depends_on_model and is_unknown_path(error):
                 raise lacks_route(run, original.dialect.path) from None
             if not reply.finished:
+                secrets_of(engine, lease).hide_in(error)
                 raise
         finally:
             if original.answered:
@@ -135,9 +142,10 @@ class Relay:
 class _Reply:
     """Holds the reply back until its first whole event, or its end, so that a failure can be retried."""
 
-    def __init__(self, run: Run, original: Original, lease: Lease) -> None:
+    def __init__(self, run: Run, original: Original, engine: object, lease: Lease) -> None:
         self._run = run
         self._original = original
+        self._engine = engine
         self._lease = lease
         self._write = original.output.write
         self._watch: StreamWatch | None = None
@@ -163,15 +171,17 @@ class _Reply:
             self._collect(data)
         elif events := self._splitter.feed(data):
             events = watch.scan(events)
+            if watch.failed:
+                if self._flowing:
+                    self._write(_with_errors_masked(events, secrets_of(self._engine, self._lease)))
+                raise _failure_in(events)
             if self._flowing:
                 self._write(events)
-            elif b"data:" in events and not watch.failed:
+            elif b"data:" in events:
                 self._flowing = True
                 self._original.watch = watch
                 self._begin_answer()
                 self._write(events)
-            if watch.failed:
-                raise _failure_in(events)
 
     def end(self) -> None:
         if self._watch is not None:
@@ -216,6 +226,13 @@ class _Reply:
         self._lease.prefilled(None)
         if self._flowing:
             self._run.saw_output()
+
+
+def _with_errors_masked(events: bytes, secrets: Secrets) -> bytes:
+    return b"".join(
+        secrets.masked_bytes(event) if name == b"error" or b'"error"' in data else event
+        for event, name, data in split_events(events)
+    )
 
 
 def _failure_in(events: bytes) -> WorkerError:

@@ -18,6 +18,7 @@ from herder.engines.http import reports
 from herder.engines.http.flavours import FLAVOURS, Flavour, Json
 from herder.engines.http.jobs import JobReply, Stopped
 from herder.engines.http.sockets import open_socket
+from herder.engines.redaction import Secrets
 from herder.engines.urls import ConnectionMode
 from herder.net.http1 import HttpClient, ReplySink, WholeReply
 
@@ -33,6 +34,7 @@ class OpenAiHttp:
 
     def __init__(self, client: HttpClient, target: Target, health_path: str, backend: str | None) -> None:
         self._client = client
+        self._url = target.url
         self._prefix = target.url.prefix
         self._health_path = "/" + health_path.lstrip("/")
         self._runtime = target.runtime or backend
@@ -159,7 +161,9 @@ class OpenAiHttp:
             if reply.status < 300:
                 return bytes(reply.content)
             if reply.status not in ABSENT:
-                raise http_refusal(reply.status, bytes(reply.content))
+                raise Secrets(self._url, self.api_key).hide_in(
+                    http_refusal(reply.status, bytes(reply.content))
+                )
         return None
 
     async def _optional(self, *paths: str) -> bytes | None:

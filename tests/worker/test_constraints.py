@@ -124,9 +124,21 @@ async def test_cut_off_output_is_not_reported_as_finished(worker):
     assert (await worker.complete("go", json_schema=json.dumps(SCHEMA))).finish_reason == "length"
 
 
-async def test_ignore_eos_goes_on_past_the_grammars_end(worker):
-    tokens = await worker.tokens("go", regex="a", ignore_eos=True)
-    assert (tokens[1], len(tokens)) == (EOS, 12)
+@pytest.mark.parametrize(
+    "constraint",
+    [{"regex": "(yes|no)"}, {"choice": {"choices": ["yes", "no"]}}, {"json_schema": json.dumps(SCHEMA)}],
+)
+async def test_a_grammars_end_stops_the_sequence_despite_ignore_eos(worker, constraint):
+    assert await finished_texts(worker, ignore_eos=True, **constraint) == await finished_texts(
+        worker, **constraint
+    )
+
+
+async def test_a_grammar_still_holds_after_an_ignored_end_token(worker):
+    options = {"logit_bias": {EOS: 50}, "presence_penalty": 2, "repetition_penalty": 1000}
+    reply = await worker.complete("go", regex="[a-z]+", ignore_eos=True, **options)
+    assert (reply.output_ids[1], reply.finish_reason) == (EOS, "length")
+    assert re.fullmatch("[a-z]{2,}", worker.served.tokenizer.decode(list(reply.output_ids)))
 
 
 async def test_a_grammar_that_gets_stuck_fails_only_its_own_request(worker):

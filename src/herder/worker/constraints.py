@@ -33,24 +33,22 @@ class Matcher:
     def __init__(self, matcher: LLMatcher, eos_token_ids: frozenset[int]) -> None:
         self._matcher = matcher
         self._eos_token_ids = eos_token_ids
-        self._ended = False
 
     def copy(self) -> "Matcher":
         return Matcher(self._matcher.deep_copy(), self._eos_token_ids)
 
-    def allowed(self) -> bytes | None:
-        if self._ended:
-            return None
+    def allowed(self) -> bytes:
         allowed = self._matcher.compute_logit_bias()
         self._check()
         return allowed
 
-    def accept(self, token: int) -> None:
-        if self._ended or (token in self._eos_token_ids and self._matcher.is_accepting()):
-            self._ended = True
-        else:
-            self._matcher.consume_token(token)
-            self._check()
+    def accept(self, token: int) -> bool:
+        # An end token is not consumed, so that the grammar still holds if `ignore_eos` passes over it.
+        if token in self._eos_token_ids and self._matcher.is_accepting():
+            return self._matcher.is_stopped()
+        self._matcher.consume_token(token)
+        self._check()
+        return False
 
     def _check(self) -> None:
         if self._matcher.is_error():

@@ -44,10 +44,11 @@ class SamplingParams:
 
 
 class Grammar(Protocol):
-    def allowed(self) -> bytes | None:
-        """One byte a token, zero where it is forbidden; None once the grammar has ended."""
+    def allowed(self) -> bytes:
+        """One byte a token, zero where it is forbidden."""
 
-    def accept(self, token: int) -> None: ...
+    def accept(self, token: int) -> bool:
+        """True for an end token where the grammar allows nothing else."""
 
 
 class StopStrings(Protocol):
@@ -148,8 +149,8 @@ class Sequence:
     def judge(self, token: int) -> Finish | None:
         """Shows a new token to the grammar and the stop rules, before it joins `ids`."""
         params = self.params
-        if self.grammar:
-            self.grammar.accept(token)
+        if self.grammar and self.grammar.accept(token):
+            return params.ending(token) or Finish("stop")
         if ending := params.ending(token):
             return ending
         if self.stop_strings and (

@@ -57,6 +57,7 @@ def _read(kind, request, pieces):
         for piece in pieces:
             if events := splitter.feed(piece):
                 reader.feed(events)
+        reader.end()
     except (WorkerError, ErrorEvent) as error:
         return type(error)
     return reader.usage(), [(each.parts, each.deltas, each.ids, each.scores, each.end) for each in choices]

@@ -194,3 +194,14 @@ async def test_a_redirect_is_reported_with_its_own_status(bare, body):
     reply = await client.chat()
 
     assert (reply.status, reply.data["error"]["message"]) == (502, "The worker answered with status 307")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_translated_stream_is_read_to_its_end_which_needs_no_marker(served, stream):
+    worker, client = served
+    worker.say_raw(chunk("a", finish_reason="stop"), chunk("b", finish_reason="stop"))
+
+    reply = await client.post("/v1/responses", {"model": "sim", "input": "x", "stream": stream})
+
+    response = events_of(reply.raw)[-1]["response"] if stream else reply.data
+    assert (response["status"], response["output"][0]["content"][0]["text"]) == ("completed", "ab")

@@ -93,6 +93,7 @@ class Translation:
             if reader.begun:
                 run.usage = lease.usage = reader.usage()
                 self._shown = run.answering = recording is None or reader.finished
+        reader.end()
         if recording:
             recording.play(self._events)
 

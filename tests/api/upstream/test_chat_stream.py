@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionChunk
 
+from herder.api.sse import DONE
 from herder.api.upstream.base import ErrorEvent
 from herder.api.upstream.chat_stream import ChunkReader
+from herder.api.upstream.messages_stream import MessagesReader
 from herder.core.errors import WorkerError
 from herder.core.events import Usage
 from herder.core.request import Decoding, Request
@@ -50,11 +52,16 @@ def call(index=None, id=None, **function):
     return chunk({"tool_calls": [{"index": index, "id": id, "function": function}]})
 
 
+def ending(piece, reason):
+    return piece | {"choices": [piece["choices"][0] | {"finish_reason": reason}]}
+
+
 def read(*chunks, **fields):
     transcript = Transcript()
     reader = ChunkReader(Request(model="m", **fields), transcript)
     for each in chunks:
         reader.feed(b": comment\n\ndata: %b\n\n" % json.dumps(each).encode())
+    reader.feed(DONE)
     return reader, transcript
 
 
@@ -96,6 +103,7 @@ def test_chunks_read_one_by_one_give_what_they_give_together(chunks):
         reader = ChunkReader(Request(model="m"), seen)
         for each in reads:
             reader.feed(each)
+        reader.feed(DONE)
         results.append((seen.parts, seen.ends, reader.usage()))
 
     assert results[0] == results[1]
@@ -118,13 +126,82 @@ def test_a_second_call_streams_as_soon_as_the_first_is_whole():
             call(0, "a", name="f", arguments=":1}"),
             call(1, name="g"),
         ],
+        [
+            ending(call(0, "a", name="f", arguments='{"x":1}'), "tool_calls"),
+            ending(call(1, "b", name="g", arguments="{}"), "tool_calls"),
+        ],
     ],
-    ids=["one index", "no index or id", "late name", "repeated name"],
+    ids=["one index", "no index or id", "late name", "repeated name", "a finish reason each"],
 )
 def test_the_ways_in_which_upstreams_send_calls(chunks):
     _, seen = read(*chunks, chunk(finish="stop"))
 
     assert (seen.parts, seen.ends[0].reason) == ([("f", '{"x":1}', True), ("g", "{}", True)], "tool_calls")
+
+
+def test_a_call_may_follow_a_stop():
+    _, seen = read(chunk({"content": "a"}, "stop"), call(0, "a", name="f"), chunk(finish="tool_calls"))
+
+    assert (seen.parts, seen.ends[0].reason) == ([("text", "a", True), ("f", "{}", True)], "tool_calls")
+
+
+def test_output_after_a_finish_reason_needs_another():
+    reader, seen = read(chunk({"content": "a"}, "stop"), chunk({"content": "b"}))
+
+    assert (reader.finished, seen.ends) == (False, {})
+
+
+def test_a_finish_reason_is_not_taken_back_by_an_empty_chunk():
+    _, seen = read(chunk({"content": "a"}, "length"), chunk({"content": ""}, "stop"))
+
+    assert seen.ends[0].reason == "length"
+
+
+def test_a_completion_that_goes_on_after_its_end_is_a_failure():
+    with pytest.raises(WorkerError):
+        read(chunk(finish="stop", text="a"), chunk(text="b"), prompts=["a"])
+
+
+def test_a_name_may_come_in_pieces_until_its_arguments_begin():
+    _, seen = read(
+        call(0, "a", name="get_", arguments=""),
+        call(1, "b", name="put_"),
+        call(0, name="weather", arguments="{}"),
+        call(1, "b", name="time"),
+        chunk(finish="tool_calls"),
+    )
+
+    assert seen.parts == [("get_weather", "{}", True), ("put_time", "{}", True)]
+    with pytest.raises(WorkerError, match="name"):
+        read(call(0, "a", name="get_", arguments="{"), call(0, name="weather", arguments="}"))
+
+
+def test_content_may_be_a_list_of_parts():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
+
+    _, seen = read(
+        chunk({"content": [thought]}),
+        chunk({"content": [thought, {"type": "text", "text": "a"}, {"type": "text", "text": ""}]}),
+        chunk({"content": "b"}, "stop"),
+    )
+
+    assert seen.parts == [("reasoning", "hmhm", True), ("text", "ab", True)]
+
+
+def test_a_messages_stream_may_go_on_after_a_stop_reason_too():
+    seen = Transcript()
+    reader = MessagesReader(Request(model="m"), seen)
+
+    for event in (
+        {"type": "content_block_delta", "delta": {"text": "a"}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+        {"type": "content_block_start", "content_block": {"type": "tool_use", "id": "a", "name": "f"}},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+        {"type": "message_stop"},
+    ):
+        reader.feed(b"data: %b\n\n" % json.dumps(event).encode())
+
+    assert (seen.parts, seen.ends[0].reason) == ([("text", "a", True), ("f", "{}", True)], "tool_calls")
 
 
 @pytest.mark.parametrize("reason", ["length", "tool_calls"])
@@ -167,6 +244,7 @@ def test_an_opening_role_commits_to_nothing():
     [
         (chunk(finish="abort"), WorkerError),
         (chunk({"content": 5}), WorkerError),
+        (chunk({"content": [{"type": "image_url"}]}), WorkerError),
         (chunk({"content": "a"}, index=1), WorkerError),
         ({"error": {"message": "no"}}, ErrorEvent),
     ],

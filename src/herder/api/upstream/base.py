@@ -44,7 +44,11 @@ class StreamReader(ABC):
     @property
     @abstractmethod
     def finished(self) -> bool:
-        """Whether every choice got a finish reason."""
+        """Whether every choice got a finish reason, and no output since."""
+
+    @abstractmethod
+    def end(self) -> None:
+        """Finishes the choices that got a finish reason. The stream's end marker does so too."""
 
     @abstractmethod
     def usage(self) -> Usage:

@@ -12,7 +12,17 @@ from herder.api.openai_relay import usage_of
 from herder.api.upstream.base import ErrorEvent, StreamReader
 from herder.api.upstream.parts import OpenPart, Parts, new_call
 from herder.core.errors import WorkerError
-from herder.core.events import REASONING, TEXT, Events, Finish, FinishReason, PromptEcho, TokenLogprob, Usage
+from herder.core.events import (
+    REASONING,
+    TEXT,
+    Events,
+    Finish,
+    FinishReason,
+    PartStart,
+    PromptEcho,
+    TokenLogprob,
+    Usage,
+)
 from herder.core.request import Request
 
 _REASONS: Mapping[str, FinishReason] = {
@@ -35,8 +45,14 @@ class _Call(Struct):
     function: _Function | None = None
 
 
+class _Content(Struct):
+    type: str = "text"
+    text: str | None = None
+    thinking: "str | list[_Content] | None" = None
+
+
 class _Delta(Struct):
-    content: str | None = None
+    content: str | list[_Content] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -120,7 +136,11 @@ class ChunkReader(StreamReader):
 
     @property
     def finished(self) -> bool:
-        return all(progress.parts.finished for progress in self._choices.values())
+        return all(progress.parts.finish for progress in self._choices.values())
+
+    def end(self) -> None:
+        for progress in self._choices.values():
+            progress.parts.end()
 
     def usage(self) -> Usage:
         return self._reported or Usage(completion_tokens=sum(each.chunks for each in self._choices.values()))
@@ -129,9 +149,11 @@ class ChunkReader(StreamReader):
         self._frame = None
         chunk = decode_reply(data, _CHUNK)
         if chunk is None:
-            if data.isspace() or data.lstrip().startswith(b"[DONE]"):
-                return
-            raise WorkerError("The worker sent a malformed chunk")
+            if data.lstrip().startswith(b"[DONE]"):
+                self.end()
+            elif not data.isspace():
+                raise WorkerError("The worker sent a malformed chunk")
+            return
         if chunk.error or chunk.object == "error":
             raise ErrorEvent(data)
         if chunk.usage:
@@ -140,8 +162,7 @@ class ChunkReader(StreamReader):
             progress = self._choices.get(choice.index or 0)
             if progress is None:
                 raise WorkerError("The worker sent a choice that was not asked for")
-            if not progress.parts.finished:
-                self._read_choice(choice, progress)
+            self._read_choice(choice, progress)
         if self._frames_learned < _MAX_FRAMES and len(self._choices) == 1:
             self._learn_frame(chunk, data)
 
@@ -152,8 +173,10 @@ class ChunkReader(StreamReader):
         choice = chunk.choices[0]
         delta = choice.delta or _NO_DELTA
         text = delta.content or delta.reasoning_content or delta.reasoning
-        does_more = choice.logprobs or choice.text or delta.refusal or delta.tool_calls
-        if not text or does_more or self._request.decoding.token_ids:
+        does_more = (
+            choice.finish_reason or choice.logprobs or choice.text or delta.refusal or delta.tool_calls
+        )
+        if not text or isinstance(text, list) or does_more or self._request.decoding.token_ids:
             return
         self._frames_learned += 1
         values = [found for found in _TEXT_VALUE.finditer(data) if found[1] != b'""']
@@ -166,6 +189,10 @@ class ChunkReader(StreamReader):
         delta, reason = choice.delta or _NO_DELTA, choice.finish_reason
         thought = delta.reasoning_content or delta.reasoning
         text = delta.content or delta.refusal or choice.text
+        if progress.parts.finish:
+            if not (thought or text or delta.tool_calls or choice.token_ids):
+                return
+            progress.parts.resume()
         if reason and (reason := reason.lower()) not in _REASONS:
             raise WorkerError(f"The worker broke off its answer, with the reason {reason[:64]!r}")
         if self._request.decoding.token_ids:
@@ -181,13 +208,15 @@ class ChunkReader(StreamReader):
         if thought:
             progress.parts.text(REASONING, thought)
         if text:
-            progress.parts.text(TEXT, text)
+            _read_content(text, TEXT, progress.parts)
         for call in delta.tool_calls or ():
             _read_call(call, progress)
         if reason:
             if progress.early and _REASONS[reason] != "length":
                 raise WorkerError("The worker sent a tool call without a name")
-            progress.parts.finish(Finish(_REASONS[reason], self._matched(choice), progress.chunks))
+            progress.parts.finish = Finish(_REASONS[reason], self._matched(choice), progress.chunks)
+            if self._request.prompts:  # No call can follow, and a batch's other choices may take long.
+                progress.parts.end()
 
     def _read_ids(self, choice: _Choice, progress: _Progress) -> None:
         """A choice's first chunk holds its prompt's."""
@@ -219,6 +248,17 @@ class ChunkReader(StreamReader):
         return matched if matched in asked else None
 
 
+def _read_content(content: str | list[_Content], start: PartStart, parts: Parts) -> None:
+    if isinstance(content, str):
+        parts.text(start, content)
+        return
+    for part in content:
+        if part.type not in ("text", "thinking"):
+            raise WorkerError(f"The worker sent content of the type {part.type[:64]!r}")
+        if inner := part.thinking or part.text:
+            _read_content(inner, REASONING if part.type == "thinking" else start, parts)
+
+
 def _read_call(delta: _Call, progress: _Progress) -> None:
     key, name = delta.index, delta.function and delta.function.name
     call, deltas = progress.calls.get(key), [delta]
@@ -228,8 +268,11 @@ def _read_call(delta: _Call, progress: _Progress) -> None:
             progress.early.setdefault(key, []).append(delta)
             return
         deltas = [*progress.early.pop(key, ()), delta]
-        call = progress.calls[key] = new_call(next((each.id for each in deltas if each.id), None), name)
+        call_id = next((each.id for each in deltas if each.id), None)
+        call = progress.calls[key] = new_call(call_id, name, naming=True)
         progress.parts.add(call)
+    elif name and name != call.start.name:
+        call.extend_name(name)
     for each in deltas:
         if each.function and (arguments := each.function.arguments):
             text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()

@@ -32,7 +32,10 @@ class MessagesReader(StreamReader):
 
     @property
     def finished(self) -> bool:
-        return self._parts.finished
+        return self._parts.finish is not None
+
+    def end(self) -> None:
+        self._parts.end()
 
     def usage(self) -> Usage:
         return self._counts.usage()
@@ -46,21 +49,21 @@ class MessagesReader(StreamReader):
         if event.type == "error":
             raise ErrorEvent(data)
         self._counts.note(event)
-        if self._parts.finished:
-            return
         if event.content_block:
             self._start_block(event.content_block)
         elif event.delta and event.delta.stop_reason:
             self._finish(event.delta.stop_reason, event.delta.stop_sequence)
         elif event.delta:
             self._read_delta(event.delta)
+        elif event.type == "message_stop":
+            self.end()
 
     def _start_block(self, block: Block) -> None:
         self._call = None
         if block.type == "tool_use":
             if not block.name:
                 raise WorkerError("The worker sent a tool call without a name")
-            self._begin()
+            self._before_output()
             self._call = new_call(block.id, block.name)
             self._parts.add(self._call)
             if block.input:
@@ -70,18 +73,22 @@ class MessagesReader(StreamReader):
 
     def _read_delta(self, delta: Delta) -> None:
         if text := delta.text or delta.thinking:
-            self._begin()
+            self._before_output()
             self._parts.text(TEXT if delta.text else REASONING, text)
         elif delta.partial_json and self._call:
+            self._before_output()
             self._parts.arguments(self._call, delta.partial_json)
 
     def _finish(self, reason: str, sequence: str | None) -> None:
         if reason not in _REASONS:
             raise WorkerError(f"The worker broke off its answer, with the reason {reason[:64]!r}")
-        self._begin()
-        self._parts.finish(Finish(_REASONS[reason], sequence, self.usage().completion_tokens))
+        if self._parts.finish is None:
+            self._before_output()
+            self._parts.finish = Finish(_REASONS[reason], sequence, self.usage().completion_tokens)
 
-    def _begin(self) -> None:
+    def _before_output(self) -> None:
+        if self._parts.finish:
+            self._parts.resume()
         if not self.begun:
             self.begun = True
             self._events.begin(0, PromptEcho())

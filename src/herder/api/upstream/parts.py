@@ -10,26 +10,33 @@ from herder.core.events import Events, Finish, PartKind, PartStart
 class OpenPart:
     """A part and its text so far. Only calls, and parts that wait for their turn, keep any."""
 
-    __slots__ = ("closed", "pieces", "start")
+    __slots__ = ("closed", "naming", "pieces", "start")
 
-    def __init__(self, start: PartStart) -> None:
+    def __init__(self, start: PartStart, naming: bool = False) -> None:
         self.start = start
         self.pieces: list[str] = []
         self.closed = False
+        self.naming = naming
+        """More of a call's name may come, so it is not shown yet."""
 
     @property
     def is_call(self) -> bool:
         return self.start.kind is PartKind.TOOL_CALL
 
+    def extend_name(self, piece: str) -> None:
+        if not self.naming:
+            raise WorkerError("The worker changed the name of a call that it had begun")
+        self.start = PartStart(PartKind.TOOL_CALL, self.start.call_id, self.start.name + piece)
 
-def new_call(call_id: str | None, name: str) -> OpenPart:
-    return OpenPart(PartStart(PartKind.TOOL_CALL, call_id or f"call_{secrets.token_hex(12)}", name))
+
+def new_call(call_id: str | None, name: str, naming: bool = False) -> OpenPart:
+    return OpenPart(PartStart(PartKind.TOOL_CALL, call_id or f"call_{secrets.token_hex(12)}", name), naming)
 
 
 class Parts:
     """A call streams as it comes. Whatever starts before its arguments are whole waits for the finish."""
 
-    __slots__ = ("_called", "_choice", "_events", "_open", "_waiting", "finished")
+    __slots__ = ("_called", "_choice", "_ended", "_events", "_open", "_waiting", "finish")
 
     def __init__(self, choice: int, events: Events) -> None:
         self._choice = choice
@@ -37,7 +44,9 @@ class Parts:
         self._open: OpenPart | None = None
         self._waiting: list[OpenPart] = []
         self._called = False
-        self.finished = False
+        self._ended = False
+        self.finish: Finish | None = None
+        """Held until `end`, since some upstreams go on after a finish reason."""
 
     @property
     def in_text(self) -> bool:
@@ -68,15 +77,19 @@ class Parts:
             if not text.isspace():
                 raise WorkerError("The worker went on with the arguments of a call that it had completed")
             return
+        if call.naming:
+            self._settle_name(call)
         call.pieces.append(text)
         if call is self._open:
             self._events.delta(self._choice, text)
 
     def close(self, cut: bool = False) -> None:
         """Closes the open part, if any. A call is complete only if its arguments are."""
-        part, self._open = self._open, None
-        if part is None:
+        if (part := self._open) is None:
             return
+        if part.naming:
+            self._settle_name(part)
+        self._open = None
         part.closed, complete = True, not cut
         if part.is_call and part.pieces:
             complete = arguments_of("".join(part.pieces)) is not None
@@ -84,7 +97,15 @@ class Parts:
             self._events.delta(self._choice, "{}")
         self._events.close(self._choice, complete)
 
-    def finish(self, finish: Finish) -> None:
+    def resume(self) -> None:
+        """For output after a finish reason, which then needs another."""
+        self.finish = None
+        if self._ended:
+            raise WorkerError("The worker went on after the end of its answer")
+
+    def end(self) -> None:
+        if (finish := self.finish) is None or self._ended:
+            return
         cut = finish.reason in ("length", "content_filter")
         for part in self._waiting:
             self.close(cut)
@@ -96,10 +117,16 @@ class Parts:
             finish = Finish(
                 "tool_calls" if self._called else "stop", finish.matched, finish.completion_tokens
             )
-        self.finished = True
+        self._ended = True
         self._events.finish(self._choice, finish)
 
     def _start(self, part: OpenPart) -> None:
         self._open = part
         self._called |= part.is_call
-        self._events.open(self._choice, part.start)
+        if not part.naming:
+            self._events.open(self._choice, part.start)
+
+    def _settle_name(self, call: OpenPart) -> None:
+        call.naming = False
+        if call is self._open:
+            self._events.open(self._choice, call.start)

@@ -1,5 +1,6 @@
 """Tiny random-weight checkpoints, and what `transformers` makes of them."""
 
+import json
 import random
 from contextlib import contextmanager
 from functools import cache
@@ -51,6 +52,10 @@ def write_model(folder, family="llama", **changes):
     model.save_pretrained(folder)
     write_tokenizer(folder)
     return folder
+
+
+def change(path, **fields):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | fields))
 
 
 @contextmanager

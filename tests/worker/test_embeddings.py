@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 
 import grpc
 import pytest
@@ -9,8 +10,8 @@ from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 from herder.core.errors import SetupError
 from herder.wire.herder_service import GET_CAPABILITIES, WorkerCapabilities
 from herder.worker.model.encoder import Pooling
-from tests.worker.client import failure, start, until
-from tests.worker.models import Reference, random_prompt, write_model
+from tests.worker.client import failure, load, start, until
+from tests.worker.models import Reference, change, random_prompt, write_model
 
 
 def embed(worker, ids, request_id=""):
@@ -98,3 +99,15 @@ def test_pooling_follows_the_modules(tmp_path, config, more, vector):
 def test_other_modules_are_refused_by_name(tmp_path, config, more, name):
     with pytest.raises(SetupError, match=name):
         Pooling.read(write_modules(tmp_path, config, *more))
+
+
+@pytest.fixture
+def embedder(tiny, tmp_path):
+    return write_modules(shutil.copytree(tiny, tmp_path / "model"), {"pooling_mode": "mean"}, "Normalize")
+
+
+@pytest.mark.slow
+def test_a_config_that_gives_no_model_is_refused(embedder):
+    change(embedder / "config.json", hidden_act="swiglu")
+    with pytest.raises(SetupError, match="swiglu"):
+        load(embedder)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import zipfile
 
@@ -12,7 +13,7 @@ from herder.core.errors import SetupError
 from herder.wire.herder_service import GET_CAPABILITIES, WorkerCapabilities
 from herder.worker import checkpoint
 from tests.worker.client import load, start
-from tests.worker.models import EOS, VOCAB_SIZE, random_prompt
+from tests.worker.models import EOS, VOCAB_SIZE, change, random_prompt
 
 pytestmark = pytest.mark.slow
 
@@ -23,10 +24,6 @@ QWEN2 = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "sliding_
 @pytest.fixture
 def folder(tiny, tmp_path):
     return shutil.copytree(tiny, tmp_path / "model")
-
-
-def change(path, **fields):
-    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
 def refusal(model, **settings):
@@ -53,6 +50,30 @@ def refusal(model, **settings):
 def test_what_would_be_silently_wrong_is_refused(folder, fields, cause):
     change(folder / "config.json", **fields)
     assert cause in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("file", "fields", "cause"),
+    [
+        ("config.json", {"pad_token_id": VOCAB_SIZE}, "config.json.*Padding_idx"),
+        ("config.json", {"hidden_act": "swiglu"}, "config.json.*swiglu"),
+        ("config.json", {"model_type": "gemma", "architectures": None}, "GemmaForCausalLM is not supported"),
+        ("generation_config.json", {"eos_token_id": "0"}, "generation_config.json.*eos_token_id"),
+        ("generation_config.json", {"temperature": "0.6"}, "generation_config.json.*temperature"),
+    ],
+)
+def test_a_bad_value_is_refused_in_one_line(folder, file, fields, cause):
+    change(folder / file, **fields)
+    assert re.search(cause, refusal(folder))
+
+
+async def test_a_config_without_architectures_goes_by_its_model_type(folder, reference, idefics, tmp_path):
+    seeing = shutil.copytree(idefics.folder, tmp_path / "seeing")
+    for each in (folder, seeing):
+        change(each / "config.json", architectures=None)
+    assert load(seeing).vision
+    async with start(folder) as worker:
+        assert await worker.tokens(random_prompt(9)) == reference.greedy(random_prompt(9), 12)
 
 
 def test_a_sliding_window_that_is_never_reached_is_fine(folder):

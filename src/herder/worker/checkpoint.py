@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from huggingface_hub import snapshot_download
@@ -76,9 +76,9 @@ class Checkpoint:
                 raise SetupError(f"{self.name} has no {name}; only safetensors weights are read")
         return self.folder
 
-    def optional(self, name: str) -> dict[str, Any]:
+    def optional(self, name: str, shape: type[T]) -> T:
         path = self.folder / name
-        return read_json(path, dict[str, Any]) if path.is_file() else {}
+        return read_json(path, shape) if path.is_file() else shape()
 
 
 def read_json(path: Path, shape: type[T]) -> T:

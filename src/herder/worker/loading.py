@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer
@@ -33,8 +34,20 @@ from herder.worker.vision.encoder import VisionEncoder
 logger = logging.getLogger(__name__)
 
 CPU_CACHE_BYTES = 2 * 2**30
-SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 VOCABULARIES = ("tokenizer.json", "vocab.json", "vocab.txt", "*.model")
+
+
+class GenerationConfig(msgspec.Struct):
+    eos_token_id: int | list[int] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+
+    def sampling_defaults(self) -> dict[str, float]:
+        given = msgspec.structs.asdict(self).items()
+        return {name: value for name, value in given if value is not None and name != "eos_token_id"}
 
 
 def load(checkpoint: Checkpoint, settings: EngineSettings, peers: Peers | None = None) -> ServedModel:
@@ -60,6 +73,7 @@ def _load_decoder(
     text = config.get_text_config()
     context = support.decoder_context(text, settings.max_model_len)
     tokenizer = _load_tokenizer(checkpoint)
+    generation = checkpoint.optional("generation_config.json", GenerationConfig)
     model, vision_model = load_generator(checkpoint, config, settings, peers)
     family = support.vision_family(config)
     encoder = VisionEncoder(family(vision_model), settings.mm_embedding_cache_bytes) if family else None
@@ -83,8 +97,7 @@ def _load_decoder(
     engine = Engine(scheduler, ModelRunner(model, cache, copier, encoder).step, settings.max_num_queued_reqs)
     if peers:
         peers.enlist(engine, model.lend_experts)
-    generation = checkpoint.optional("generation_config.json")
-    ends = [text.eos_token_id, generation.get("eos_token_id"), tokenizer.eos_token_id]
+    ends = [text.eos_token_id, generation.eos_token_id, tokenizer.eos_token_id]
     ends = [token for end in ends for token in (end if isinstance(end, list) else [end])]
     eos_token_ids = frozenset(token for token in ends if token is not None and 0 <= token < text.vocab_size)
     vocab_size = max(text.vocab_size, len(tokenizer))
@@ -103,9 +116,7 @@ def _load_decoder(
         kv_copier=copier,
         grammars=_load_grammars(tokenizer, vocab_size, eos_token_ids),
         eos_token_ids=eos_token_ids,
-        sampling_defaults={
-            key: generation[key] for key in SAMPLING_DEFAULTS if generation.get(key) is not None
-        },
+        sampling_defaults=generation.sampling_defaults(),
     )
 
 
@@ -139,7 +150,7 @@ def _load_embedder(checkpoint: Checkpoint, config: Any, settings: EngineSettings
     # RoBERTa and its kin number positions from after their padding id.
     unused = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
     longest = config.max_position_embeddings - unused
-    trained = checkpoint.optional("sentence_bert_config.json").get("max_seq_length") or longest
+    trained = checkpoint.optional("sentence_bert_config.json", dict).get("max_seq_length") or longest
     engine = EmbeddingEngine(
         Encoder(model, pooling).embed,
         settings.max_num_seqs,

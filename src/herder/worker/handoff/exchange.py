@@ -39,7 +39,7 @@ COUNTERS = (
 
 class Exchange:
     def __init__(self, model: ServedModel, url: str) -> None:
-        config = msgspec.json.encode(model.checkpoint.optional("config.json"), order="sorted")
+        config = msgspec.json.encode(model.checkpoint.optional("config.json", dict), order="sorted")
         self.protocol = f"herder-1-{blake3(config + model.dtype.encode()).hexdigest(8)}"
         """Workers whose tensors would not fit each other differ in this."""
         self._model = model

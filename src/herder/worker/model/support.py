@@ -4,6 +4,11 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+)
+
 from herder.core.errors import SetupError
 from herder.settings.worker import EngineSettings
 from herder.worker.vision.base import VisionFamily
@@ -76,7 +81,10 @@ def vision_family(config: Any) -> type[VisionFamily] | None:
 
 
 def _architecture(config: Any) -> str:
-    return str((config.architectures or [config.model_type])[0])
+    if config.architectures:
+        return str(config.architectures[0])
+    by_model_type = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    return str(by_model_type.get(config.model_type, config.model_type))
 
 
 def decoder_context(config: Any, wanted: int | None) -> int:

@@ -73,13 +73,22 @@ def load_vision_model(checkpoint: Checkpoint, config: Any, settings: EngineSetti
 def _building(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> Iterator[Builder]:
     device, dtype, block = choose_device(settings.device), choose_dtype(config, settings), scale_block(config)
     auto_class = AutoModelForImageTextToText if support.vision_family(config) else AutoModelForCausalLM
+    skeleton = _skeleton(checkpoint, auto_class, config, dtype)
     try:
-        skeleton = make_skeleton(auto_class, config, dtype)
         _fetch(checkpoint, device)
         reader = WeightReader(Shards(checkpoint), device, dtype, settings.quantization == "fp8", block)
         yield Builder(skeleton, reader)
     except (OSError, ValueError, torch.OutOfMemoryError) as error:
         raise SetupError(f"Cannot load the weights of {checkpoint.name}: {first_line(error)}") from error
+
+
+def _skeleton(checkpoint: Checkpoint, auto_class: Any, config: Any, dtype: torch.dtype) -> Any:
+    try:
+        return make_skeleton(auto_class, config, dtype)
+    except Exception as error:
+        # A layer that is given a bad value raises anything from a KeyError to an AssertionError.
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise SetupError(f"The config.json of {checkpoint.name} gives no model ({cause})") from error
 
 
 def _fetch(checkpoint: Checkpoint, device: torch.device) -> None:
@@ -89,13 +98,14 @@ def _fetch(checkpoint: Checkpoint, device: torch.device) -> None:
 
 def load_embedder(checkpoint: Checkpoint, config: Any, settings: EngineSettings) -> Any:
     """As `transformers` loads and runs it, since these are small and of many architectures."""
-    device = choose_device(settings.device)
+    device, dtype = choose_device(settings.device), choose_dtype(config, settings)
+    _skeleton(checkpoint, AutoModel, config, dtype)  # Refuses a bad config before the weights download.
     _fetch(checkpoint, device)
     try:
         model, report = AutoModel.from_pretrained(
             checkpoint.folder,
             config=config,
-            dtype=choose_dtype(config, settings),
+            dtype=dtype,
             use_safetensors=True,
             trust_remote_code=False,
             ignore_mismatched_sizes=True,

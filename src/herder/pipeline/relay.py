@@ -100,9 +100,13 @@ def lacks_route(run: Run, path: str) -> WorkerError:
     return WorkerError(error.message, Fault.STALE, status=error.status, code=error.code)
 
 
-def secrets_of(engine: object, lease: Lease) -> Secrets:
+def _key_of(engine: object) -> str | None:
     """A split's legs stand in for an engine, and have no key of their own."""
-    return Secrets(lease.worker.address, getattr(engine, "api_key", None))
+    return getattr(engine, "api_key", None)
+
+
+def secrets_of(engine: object, lease: Lease) -> Secrets:
+    return Secrets(lease.worker.address, _key_of(engine))
 
 
 class Relay:
@@ -124,7 +128,7 @@ class Relay:
 
     async def attempt(self, engine: object, lease: Lease) -> None:
         run, original = self._run, self._original
-        reply = _Reply(run, original, engine, lease)
+        reply = _Reply(run, original, lease, _key_of(engine))
         try:
             await original.post(engine, run.name_on(lease.worker), reply, run.call)
             reply.end()
@@ -142,10 +146,10 @@ class Relay:
 class _Reply:
     """Holds the reply back until its first whole event, or its end, so that a failure can be retried."""
 
-    def __init__(self, run: Run, original: Original, engine: object, lease: Lease) -> None:
+    def __init__(self, run: Run, original: Original, lease: Lease, key: str | None) -> None:
         self._run = run
         self._original = original
-        self._engine = engine
+        self._key = key
         self._lease = lease
         self._write = original.output.write
         self._watch: StreamWatch | None = None
@@ -173,7 +177,7 @@ class _Reply:
             events = watch.scan(events)
             if watch.failed:
                 if self._flowing:
-                    self._write(_with_errors_masked(events, secrets_of(self._engine, self._lease)))
+                    self._write(_with_errors_masked(events, Secrets(self._lease.worker.address, self._key)))
                 raise _failure_in(events)
             if self._flowing:
                 self._write(events)

@@ -249,7 +249,7 @@ BY_SCHEMA = Constraint("json_schema", json.dumps(SCHEMA, separators=(",", ":")))
         ({"response_format": {"type": "json_object"}}, Constraint("json_object")),
         (
             {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}},
-            BY_SCHEMA,
+            Constraint("json_schema", BY_SCHEMA.value, name="a"),
         ),
         ({"response_format": {"type": "json_object"}, "guided_json": SCHEMA}, BY_SCHEMA),
         ({"structured_outputs": {"json": json.dumps(SCHEMA)}}, BY_SCHEMA),

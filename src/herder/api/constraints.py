@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from herder.api.fields import Fields, check_depth, check_length, invalid, wrong_type
 from herder.core.request import Constraint, ConstraintKind
@@ -45,7 +46,7 @@ def read_constraint(fields: Fields, *own: tuple[str, Constraint]) -> Constraint 
         # Clients often ask for JSON in OpenAI's way and give its schema in an engine's.
         if constraint == _JSON_OBJECT and other.kind == "json_schema":
             first_param, constraint = param, other
-        elif other != constraint:
+        elif (other.kind, other.value) != (constraint.kind, constraint.value):
             raise invalid(param, f"the output is already constrained by '{first_param}'")
     return constraint
 
@@ -54,6 +55,11 @@ def read_schema(fields: Fields, key: str) -> Constraint:
     if not fields.has(key):
         raise fields.missing(key)
     return _constraint("json_schema", fields.param(key), fields.take(key))
+
+
+def described(schema: Constraint, spec: Fields) -> Constraint:
+    name, description = spec.optional("name", str), spec.optional("description", str)
+    return replace(schema, name=name or schema.name, description=description)
 
 
 def _response_format(fields: Fields) -> _Found:
@@ -77,7 +83,7 @@ def _response_format(fields: Fields) -> _Found:
 def _schema_in(wanted: Fields) -> Constraint | None:
     """OpenAI wraps the schema, and other services take it beside the type."""
     if spec := wanted.child("json_schema"):
-        found = read_schema(spec, "schema") if spec.has("schema") else None
+        found = described(read_schema(spec, "schema"), spec) if spec.has("schema") else None
         if not found and any(spec.has(key) for key in spec.values if key not in _SCHEMA_HINTS):
             raise spec.missing("schema")  # It is the schema itself, or holds it under another name.
         spec.close(_SCHEMA_HINTS)

@@ -76,6 +76,9 @@ class Constraint(Struct, frozen=True):
     kind: ConstraintKind
     value: str = ""
     """The pattern or grammar; JSON text for a schema, a structural tag or a list of choices."""
+    name: str = "response"
+    description: str | None = None
+    """A schema's name and purpose, which constrain nothing. A hosted model reads them."""
 
 
 class Beams(Struct, frozen=True, kw_only=True):

@@ -207,7 +207,7 @@ def test_parameters_reach_the_request():
         novel=1,
     ).request
 
-    assert request.constraint == Constraint("json_schema", '{"type":"array"}')
+    assert request.constraint == Constraint("json_schema", '{"type":"array"}', name="n")
     assert (request.sampling.max_tokens, request.sampling.temperature, request.sampling.top_k) == (7, 0, 3)
     assert (request.templating.reasoning_effort, request.decoding.stop, request.unknown_fields) == (
         "high",

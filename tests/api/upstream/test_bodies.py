@@ -8,6 +8,8 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from herder.api.chat.dialect import ChatDialect
 from herder.api.completions.dialect import CompletionsDialect
 from herder.api.messages.dialect import MessagesDialect
+from herder.api.responses.body import parse_order
+from herder.api.responses.transcript import as_messages
 from herder.api.upstream.dialects import upstream_for
 from herder.core.capabilities import Capabilities
 from herder.core.errors import Unsupported
@@ -127,3 +129,19 @@ def test_plain_prompts_become_completions():
 def test_what_an_upstream_cannot_honour_is_refused_by_name(can, fields, name):
     with pytest.raises(Unsupported, match=rf"honour .*\b{name}\b"):
         translate(can, **TURN | fields)
+
+
+def test_a_schemas_name_and_description_are_passed_on():
+    spec = {"name": "place", "description": "Where it is", "schema": SCHEMA}
+    own = {"input": "a", "text": {"format": {"type": "json_schema", **spec}}, "guided_json": SCHEMA}
+    chats = TURN | {"response_format": {"type": "json_schema", "json_schema": spec}}
+    order = parse_order(json.dumps(own).encode())
+    order.request.messages = as_messages(None, order.items)
+
+    for request in (parse(ChatDialect(), chats), order.request):
+        for_openai, for_anthropic = (
+            upstream_for(request, can).body(request, can) for can in (OPENAI, ANTHROPIC)
+        )
+
+        assert for_openai["response_format"]["json_schema"].items() >= spec.items()
+        assert for_anthropic["output_config"]["format"]["schema"] == SCHEMA | {"description": "Where it is"}

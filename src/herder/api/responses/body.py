@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from herder.api import parameters
-from herder.api.constraints import read_constraint
+from herder.api.constraints import described, read_constraint
 from herder.api.fields import Fields, invalid
 from herder.api.media_options import read_media_options
 from herder.api.responses.items import read_items
@@ -161,15 +161,16 @@ def _read_format(format: Fields) -> tuple[Json, Constraint | None]:
     schema = format.free_form("schema")
     if schema is None:
         raise format.missing("schema")
+    constraint = described(Constraint("json_schema", encode(schema).decode()), format)
     echo = {
         "type": "json_schema",
-        "name": format.optional("name", str) or "response",
-        "description": format.optional("description", str),
+        "name": constraint.name,
+        "description": constraint.description,
         "schema": schema,
         "strict": format.flag("strict"),
     }
     format.close()
-    return echo, Constraint("json_schema", encode(schema).decode())
+    return echo, constraint
 
 
 def _read_reasoning(fields: Fields) -> tuple[Json, Templating]:

@@ -71,7 +71,8 @@ def _response_format(constraint: Constraint) -> Json:
     if constraint.kind == "json_object":
         return {"type": "json_object"}
     schema = msgspec.json.decode(constraint.value)
-    spec = {"name": "response", "schema": schema, "strict": _is_closed(schema)}
+    spec = given({"name": constraint.name, "description": constraint.description})
+    spec |= {"schema": schema, "strict": _is_closed(schema)}
     return {"type": "json_schema", "json_schema": spec}
 
 

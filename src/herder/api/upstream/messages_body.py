@@ -14,7 +14,7 @@ from herder.api.upstream.parameters import (
 )
 from herder.core.arguments import arguments_of
 from herder.core.capabilities import Capabilities
-from herder.core.request import MediaRef, Message, Part, Request, Text, Tool, ToolCall
+from herder.core.request import Constraint, MediaRef, Message, Part, Request, Text, Tool, ToolCall
 
 DEFAULT_MAX_TOKENS = 32_000
 """The API demands a limit."""
@@ -36,7 +36,7 @@ def messages_body(request: Request, can: Capabilities) -> Json:
         thinking = {"type": "disabled" if effort == "none" else "adaptive"}
     output = {
         "effort": {"none": None, "minimal": "low"}.get(effort or "", effort),
-        "format": constraint and {"type": "json_schema", "schema": msgspec.json.decode(constraint.value)},
+        "format": constraint and _format(constraint),
     }
     system, turns = _conversation(request)
     fields = {
@@ -52,6 +52,12 @@ def messages_body(request: Request, can: Capabilities) -> Json:
         "output_config": given(output) or None,
     }
     return given(fields) | _tools(request)
+
+
+def _format(constraint: Constraint) -> Json:
+    """It has no field for a description, but the schema has."""
+    schema = given({"description": constraint.description}) | msgspec.json.decode(constraint.value)
+    return {"type": "json_schema", "schema": schema}
 
 
 def _conversation(request: Request) -> tuple[list[Json], list[Json]]:

@@ -5,10 +5,12 @@ import shutil
 import grpc
 import pytest
 import torch
+from huggingface_hub.utils import filter_repo_objects
 from smg_grpc_proto.generated import vllm_engine_pb2 as pb
 
 from herder.core.errors import SetupError
 from herder.wire.herder_service import GET_CAPABILITIES, WorkerCapabilities
+from herder.worker.checkpoint import DESCRIPTION_PATTERNS
 from herder.worker.model.encoder import Pooling
 from tests.worker.client import failure, load, start, until
 from tests.worker.models import Reference, change, random_prompt, write_model
@@ -111,3 +113,54 @@ def test_a_config_that_gives_no_model_is_refused(embedder):
     change(embedder / "config.json", hidden_act="swiglu")
     with pytest.raises(SetupError, match="swiglu"):
         load(embedder)
+
+
+@pytest.mark.slow
+async def test_truncate_dim_cuts_the_normalized_vector(embedder):
+    async with start(embedder) as worker:
+        whole = (await embed(worker, [5, 6])).embedding
+    change(embedder / "config_sentence_transformers.json", truncate_dim=8)
+    async with start(embedder) as worker:
+        cut = await embed(worker, [5, 6])
+    assert (cut.embedding_dim, cut.embedding) == (8, pytest.approx(whole[:8]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["sentence_bert_config.json", "sentence_xlm-roberta_config.json"])
+def test_the_longest_input_is_max_seq_length_or_else_the_tokenizers(embedder, file):
+    assert load(embedder).context_length == 512
+    change(embedder / "tokenizer_config.json", model_max_length=128)
+    assert load(embedder).context_length == 128
+    change(embedder / file, max_seq_length=200)
+    assert load(embedder).context_length == 200
+
+
+@pytest.mark.slow
+def test_do_lower_case_is_refused_unless_the_tokenizer_does_it(embedder):
+    change(embedder / "sentence_bert_config.json", do_lower_case=True)
+    with pytest.raises(SetupError, match="do_lower_case"):
+        load(embedder)
+    change(embedder / "tokenizer.json", normalizer={"type": "Lowercase"})
+    load(embedder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "fields", "warning"),
+    [
+        ("config_sentence_transformers.json", {"default_prompt_name": "query"}, "'query: '"),
+        ("Pooling/config.json", {"include_prompt": False}, "include_prompt"),
+    ],
+)
+def test_prompt_settings_get_a_warning(embedder, caplog, file, fields, warning):
+    change(embedder / "config_sentence_transformers.json", prompts={"query": "query: ", "document": None})
+    load(embedder)
+    assert warning not in caplog.text
+    change(embedder / file, **fields)
+    load(embedder)
+    assert warning in caplog.text
+
+
+def test_the_settings_of_a_hub_model_are_downloaded():
+    names = ["config_sentence_transformers.json", "sentence_bert_config.json", "sentence_albert_config.json"]
+    assert list(filter_repo_objects(names, allow_patterns=list(DESCRIPTION_PATTERNS))) == names

@@ -23,12 +23,19 @@ T = TypeVar("T")
 
 SINGLE_FILE = "model.safetensors"
 WEIGHT_INDEX = "model.safetensors.index.json"
+SENTENCE_CONFIGS = tuple(
+    f"sentence_{name}_config.json"
+    for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+"""sentence-transformers reads the first that it finds."""
+SENTENCE_MODEL_CONFIG = "config_sentence_transformers.json"
 DESCRIPTION_PATTERNS = (
     *BUNDLE_PATTERNS,
     "added_tokens.json",
     "vocab.txt",
     "modules.json",
-    "sentence_bert_config.json",
+    *SENTENCE_CONFIGS,
+    SENTENCE_MODEL_CONFIG,
     "*Pooling/config.json",
     WEIGHT_INDEX,
 )

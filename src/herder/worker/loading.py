@@ -25,6 +25,7 @@ from herder.worker.model import support
 from herder.worker.model.attention import KvCache, KvShape
 from herder.worker.model.encoder import Encoder, Pooling
 from herder.worker.model.runner import ModelRunner
+from herder.worker.model.sentence_settings import SentenceSettings
 from herder.worker.model.weights import choose_device, load_embedder, load_generator, load_vision_model
 from herder.worker.scheduler import Scheduler
 from herder.worker.served import ServedModel, Vision
@@ -97,8 +98,8 @@ def _load_decoder(
     engine = Engine(scheduler, ModelRunner(model, cache, copier, encoder).step, settings.max_num_queued_reqs)
     if peers:
         peers.enlist(engine, model.lend_experts)
-    ends = [text.eos_token_id, generation.eos_token_id, tokenizer.eos_token_id]
-    ends = [token for end in ends for token in (end if isinstance(end, list) else [end])]
+    named = [text.eos_token_id, generation.eos_token_id, tokenizer.eos_token_id]
+    ends = [token for end in named for token in (end if isinstance(end, list) else [end])]
     eos_token_ids = frozenset(token for token in ends if token is not None and 0 <= token < text.vocab_size)
     vocab_size = max(text.vocab_size, len(tokenizer))
     return ServedModel(
@@ -146,13 +147,14 @@ def _load_embedder(checkpoint: Checkpoint, config: Any, settings: EngineSettings
     support.check_encoder(config, settings)
     pooling = Pooling.read(checkpoint.folder)
     tokenizer = _load_tokenizer(checkpoint)
+    sentences = SentenceSettings.read(checkpoint, tokenizer)
     model = load_embedder(checkpoint, config, settings)
     # RoBERTa and its kin number positions from after their padding id.
     unused = getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
     longest = config.max_position_embeddings - unused
-    trained = checkpoint.optional("sentence_bert_config.json", dict).get("max_seq_length") or longest
+    trained = min(sentences.longest_input, longest)
     engine = EmbeddingEngine(
-        Encoder(model, pooling).embed,
+        Encoder(model, pooling, sentences.dimensions).embed,
         settings.max_num_seqs,
         _step_tokens(settings),
         settings.max_num_queued_reqs,
@@ -164,7 +166,7 @@ def _load_embedder(checkpoint: Checkpoint, config: Any, settings: EngineSettings
         engine=engine,
         tokenizer=tokenizer.backend_tokenizer,
         vocabulary=vocabulary_of(tokenizer.backend_tokenizer),
-        context_length=support.limit_context(longest, settings.max_model_len or min(trained, longest)),
+        context_length=support.limit_context(longest, settings.max_model_len or trained),
         vocab_size=config.vocab_size,
         dtype=str(model.dtype),
     )

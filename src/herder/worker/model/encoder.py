@@ -1,5 +1,6 @@
 """Sentence embeddings, pooled and normalised as the model's sentence-transformers modules say."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from herder.core.errors import SetupError
 from herder.core.prompt import TokenIds
 from herder.worker.checkpoint import read_json
+
+logger = logging.getLogger(__name__)
 
 POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
@@ -44,6 +47,8 @@ class Pooling:
         modes = [modes] if isinstance(modes, str) else modes
         if not modes or not set(modes) <= set(POOLING_FLAGS):
             raise SetupError(f"The pooling mode {modes} is not supported; {', '.join(POOLING_FLAGS)} are")
+        if not config.get("include_prompt", True):
+            logger.warning("include_prompt is not applied: a prompt that starts an input is pooled with it")
         return cls(tuple(modes), "Normalize" in kinds)
 
     def apply(self, states: Tensor) -> Tensor:
@@ -68,9 +73,10 @@ def _pool(mode: str, states: Tensor) -> Tensor:
 
 
 class Encoder:
-    def __init__(self, model: Any, pooling: Pooling) -> None:
+    def __init__(self, model: Any, pooling: Pooling, dimensions: int | None) -> None:
         self._model = model
         self._pooling = pooling
+        self._dimensions = dimensions
         self._padding = getattr(model.config, "pad_token_id", None) or 0
 
     def embed(self, inputs: list[TokenIds]) -> list[list[float]]:
@@ -82,5 +88,6 @@ class Encoder:
                 attention_mask=pad_sequence([torch.ones_like(row) for row in rows], batch_first=True),
             ).last_hidden_state.float()
             return [
-                self._pooling.apply(row[: len(ids)]).tolist() for row, ids in zip(states, inputs, strict=True)
+                self._pooling.apply(row[: len(ids)])[: self._dimensions].tolist()
+                for row, ids in zip(states, inputs, strict=True)
             ]

@@ -122,3 +122,16 @@ async def test_tiled_images_and_their_prefixes(rig, tmp_path, smollm):
             cached.append(usage.get("prompt_tokens_details", {}).get("cached_tokens", 0))
     shared = len(reference.tokenizer.encode(f"user: {before}"))
     assert cached == [0, shared // 4 * 4, (len(ids) - 1) // 4 * 4]
+
+
+async def test_a_folder_without_its_preprocessor_file_serves_text(rig, tmp_path, smollm, caplog):
+    (write_idefics3(tmp_path, smollm) / "preprocessor_config.json").unlink()
+    async with start(tmp_path, served_model_name="tiny") as worker:
+        client = await rig.gateway(f"grpc://{worker.address}")
+        await ask(client, {"type": "text", "text": "Hello"})
+        reply = await client.chat(
+            model="tiny", messages=[{"role": "user", "content": [image_part(noise(64, 64))]}]
+        )
+    assert reply.status == 400
+    assert "cannot preprocess image" in reply.raw
+    assert "no preprocessor_config.json" in caplog.text

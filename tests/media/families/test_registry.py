@@ -6,6 +6,7 @@ import pytest
 from herder.core.errors import SetupError
 from herder.media.families.registry import load_family
 from tests.media.families.checkpoints import CHECKPOINTS, family, load
+from tests.media.families.inputs import picture
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,27 @@ def test_sections_of_processor_config_come_before_separate_files():
         }
     )
     assert merged.defaults == family("qwen3_vl").defaults
+
+
+@pytest.mark.parametrize("name", ["smolvlm", "qwen3_vl", "llava", "gemma3"])
+def test_a_vision_checkpoint_without_its_preprocessor_file_is_not_guessed_at(name):
+    files = {file: config for file, config in CHECKPOINTS[name].items() if file != "preprocessor_config.json"}
+    files["config.json"] = {"vision_config": {}} | files["config.json"]
+    with pytest.raises(SetupError, match=r"no preprocessor_config\.json"):
+        load(files)
+
+
+def test_deepseek_needs_no_preprocessor_file():
+    files = CHECKPOINTS["deepseek_vl2"]
+    assert load(files | {"config.json": files["config.json"] | {"vision_config": {}}})
+
+
+def test_smolvlm_without_its_processor_file_counts_a_tiles_tokens_as_the_model_does():
+    tower = {"vision_config": {"image_size": 512, "patch_size": 16}, "scale_factor": 4}
+    files = CHECKPOINTS["smolvlm"]
+    bare = load(files | {"config.json": files["config.json"] | tower, "processor_config.json": {}})
+    image, options = picture(90, 70), bare.options("image", {"detail": "low"})
+    assert bare.image(image, options).expansion == family("smolvlm").image(image, options).expansion
 
 
 def test_a_byte_order_mark_is_accepted():

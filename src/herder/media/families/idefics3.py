@@ -4,7 +4,7 @@ from PIL.Image import Image, Resampling
 
 from herder.core.media import Tensor
 from herder.media.families.base import Anchor, Expansion, Family, Features
-from herder.media.families.checkpoint import Checkpoint
+from herder.media.families.checkpoint import Checkpoint, Config
 from herder.media.families.options import Options
 from herder.media.families.pixels import round_up, tiled
 from herder.media.families.tensors import side_tensor
@@ -25,7 +25,7 @@ class Idefics3(Family):
         config = checkpoint.image
         self._look = Look(config, HALF, Resampling.LANCZOS)
         self._side = int(config.get("max_image_size", {}).get("longest_edge", 364))
-        self._tokens = int(checkpoint.processor.get("image_seq_len", 169))
+        self._tokens = int(checkpoint.processor.get("image_seq_len") or self._tile_tokens(checkpoint.model))
         self.anchors = {"image": Anchor(_IMAGE, _IMAGE, _IMAGE)}
         self.defaults = {
             "image": self._look.defaults(
@@ -53,6 +53,11 @@ class Idefics3(Family):
             },
             cpu_keys=frozenset({"num_patches"}),
         )
+
+    def _tile_tokens(self, model: Config) -> int:
+        """The defaults are those of `transformers`, which may leave them out of the file."""
+        patch = model.get("vision_config", {}).get("patch_size", 32)
+        return int((self._side // patch) ** 2 / model.get("scale_factor", 2) ** 2)
 
     def _expansion(self, rows: int, columns: int) -> Expansion:
         body: list[tuple[str, int]] = []

@@ -36,7 +36,7 @@ _BY_MODEL_TYPE: Mapping[str, str] = MappingProxyType(
         "qwen3_5_moe": "qwen3_vl:Qwen3VL",
     }
 )
-
+_WITHOUT_PREPROCESSOR_FILE = ("deepseek_vl_v2",)
 
 _ADDED: dict[str, Callable[[Checkpoint], Family | None]] = {}
 
@@ -60,6 +60,12 @@ def load_family(files: Mapping[str, bytes]) -> Family | None:
     known = model_type in _ADDED or model_type in _BY_MODEL_TYPE
     if not known or not checkpoint.image.get("do_resize", True):
         return None
+    guesses = "vision_config" in checkpoint.model and not checkpoint.image
+    if guesses and model_type not in (*_ADDED, *_WITHOUT_PREPROCESSOR_FILE):
+        raise SetupError(
+            f"The {model_type} checkpoint has no preprocessor_config.json, "
+            "and no image_processor in processor_config.json"
+        )
     try:
         return (_ADDED.get(model_type) or _built_in(model_type))(checkpoint)
     except Exception as error:

@@ -62,6 +62,14 @@ async def test_in_a_refusal(client):
     assert [(each.status, each.data["error"]["message"]) for each in replies] == [(401, MASKED)] * 3
 
 
+async def test_in_a_refusal_to_count_tokens(rig, upstream):
+    client = await rig.gateway(upstream, backend="anthropic", provider_api_key=KEY)
+
+    reply = await client.post("/v1/messages/count_tokens", {"model": "sim", "messages": HELLO})
+
+    assert (reply.status, reply.data["error"]["message"]) == (401, MASKED)
+
+
 @pytest.mark.parametrize("path", BODIES)
 async def test_in_an_error_event(client, upstream, path):
     upstream.how = "held"

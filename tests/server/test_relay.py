@@ -174,6 +174,16 @@ async def test_an_answer_may_open_oddly(served, body):
     assert (await client.chat()).raw == body.decode()
 
 
+async def test_embeddings_may_be_bytes(bare):
+    replies, client = bare
+    head = b"200 OK\r\nContent-Type: application/octet-stream\r\nContent-Length: 4\r\n\r\n"
+    replies["/v1/embeddings"] = head + b"\0\0\0?"
+
+    reply = await client.post("/v1/embeddings", {"input": "a", "encoding_format": "bytes_only"})
+
+    assert (reply.status, reply.raw) == (200, "\0\0\0?")
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
 async def test_an_error_under_a_200_keeps_its_cause(served, path, stream):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from herder.core.capabilities import EngineInfo
 from herder.engines.base import Engine
+from herder.engines.redaction import Secrets
 from herder.fleet.breaker import Breaker, BreakerState
 from herder.fleet.metrics import FleetCounters
 from herder.fleet.worker import Status, Worker
@@ -71,6 +72,10 @@ class Member:
     @property
     def model(self) -> str:
         return next(iter(self.names), UNNAMED_MODEL)
+
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets(self.worker.address, self.engine.api_key if self.engine else None)
 
     def learn(self, info: EngineInfo) -> None:
         self._former_adapters |= set(self.worker.info.models[1:]).intersection(self._given_names)

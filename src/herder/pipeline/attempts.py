@@ -106,6 +106,8 @@ class Attempts:
         try:
             await work.attempt(engine, plan.decode)
         except WorkerError as error:
+            for lease in plan.leases:  # One leg's error may name another.
+                members[lease.worker].secrets.hide_in(error)
             culprit = legs.culprit(error) if legs else plan.decode
             culprit.span.end(error)
             member = members[culprit.worker]

@@ -51,8 +51,8 @@ async def _ask(run: Run, worker: Worker, messages_body: bytes | None) -> int:
     else:
         path, fields = count_call(for_unknown_template(run.request), can)
         body = msgspec.json.encode(model | fields)
-    reply = WholeReply()
-    await cast(Posts, run.pool.members[worker].engine).post(path, body, reply, run.call)
+    member, reply = run.pool.members[worker], WholeReply()
+    await cast(Posts, member.engine).post(path, body, reply, run.call)
     if reply.status >= 300:
-        raise http_refusal(reply.status, bytes(reply.content))
+        raise member.secrets.hide_in(http_refusal(reply.status, bytes(reply.content)))
     return read_count(bytes(reply.content))

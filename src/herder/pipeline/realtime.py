@@ -15,7 +15,7 @@ from herder.core.racing import first_to_end
 from herder.engines.base import OpensSockets, WorkerSocket
 from herder.engines.redaction import Secrets
 from herder.fleet.lease import Lease
-from herder.pipeline.relay import is_unknown_path, lacks_route, route_objection, secrets_of
+from herder.pipeline.relay import is_unknown_path, lacks_route, route_objection
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -72,7 +72,7 @@ class SessionRelay:
         run, session = self._run, self._session
         name = run.name_on(lease.worker) or ""
         target = f"{realtime.PATH}?{urlencode({**session.query, 'model': name})}"
-        secrets = secrets_of(engine, lease)
+        secrets = run.pool.members[lease.worker].secrets
         try:
             async with cast(OpensSockets, engine).socket(target, session.protocols, run.call) as worker:
                 run.answering, lease.usage = True, run.usage
@@ -86,7 +86,6 @@ class SessionRelay:
             forbidden = error.status == 403 and not lease.worker.info.capabilities.hosted
             if forbidden or is_unknown_path(error):
                 raise lacks_route(run, realtime.PATH) from None
-            secrets.hide_in(error)
             raise
 
     async def _to_worker(self, worker: WorkerSocket, name: str) -> None:

@@ -100,15 +100,6 @@ def lacks_route(run: Run, path: str) -> WorkerError:
     return WorkerError(error.message, Fault.STALE, status=error.status, code=error.code)
 
 
-def _key_of(engine: object) -> str | None:
-    """A split's legs stand in for an engine, and have no key of their own."""
-    return getattr(engine, "api_key", None)
-
-
-def secrets_of(engine: object, lease: Lease) -> Secrets:
-    return Secrets(lease.worker.address, _key_of(engine))
-
-
 class Relay:
     resuming = False
 
@@ -128,7 +119,7 @@ class Relay:
 
     async def attempt(self, engine: object, lease: Lease) -> None:
         run, original = self._run, self._original
-        reply = _Reply(run, original, lease, _key_of(engine))
+        reply = _Reply(run, original, lease)
         try:
             await original.post(engine, run.name_on(lease.worker), reply, run.call)
             reply.end()
@@ -136,7 +127,6 @@ class Relay:
             if original.dialect.depends_on_model and is_unknown_path(error):
                 raise lacks_route(run, original.dialect.path) from None
             if not reply.finished:
-                secrets_of(engine, lease).hide_in(error)
                 raise
         finally:
             if original.answered:
@@ -146,11 +136,11 @@ class Relay:
 class _Reply:
     """Holds the reply back until its first whole event, or its end, so that a failure can be retried."""
 
-    def __init__(self, run: Run, original: Original, lease: Lease, key: str | None) -> None:
+    def __init__(self, run: Run, original: Original, lease: Lease) -> None:
         self._run = run
         self._original = original
-        self._key = key
         self._lease = lease
+        self._member = run.pool.members[lease.worker]
         self._write = original.output.write
         self._watch: StreamWatch | None = None
         self._flowing = False
@@ -177,7 +167,7 @@ class _Reply:
             events = watch.scan(events)
             if watch.failed:
                 if self._flowing:
-                    self._write(_with_errors_masked(events, Secrets(self._lease.worker.address, self._key)))
+                    self._write(_with_errors_masked(events, self._member.secrets))
                 raise _failure_in(events)
             if self._flowing:
                 self._write(events)
@@ -201,7 +191,7 @@ class _Reply:
         if self._run.request.stream:
             raise unusable(body, "The worker did not stream its reply")
         if not _OPENS_AS_ANSWER.match(body) and (
-            not self._original.takes_text or _OPENS_AS_ERROR.match(body)
+            not self._may_be_other_than_json() or _OPENS_AS_ERROR.match(body)
         ):
             raise unusable(body, "The worker's reply is not JSON")
         if FRAMING.isdisjoint(self._headers) and _is_cut(body):
@@ -216,6 +206,10 @@ class _Reply:
         if self._watch:
             return self._watch.usage()
         return self._original.dialect.read_usage(self._pieces[0], self._run.request.n)
+
+    def _may_be_other_than_json(self) -> bool:
+        """A transcription may be text, and embeddings may be bytes."""
+        return self._original.takes_text or b"octet-stream" in self._headers.get(b"content-type", b"")
 
     def _collect(self, data: bytes) -> None:
         self._pieces.append(data)

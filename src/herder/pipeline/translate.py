@@ -19,7 +19,7 @@ from herder.engines.failures import http_refusal
 from herder.fleet.lease import Lease
 from herder.formats.chat.system_messages import fold, merge_opening, opening_count
 from herder.pipeline.recording import Recording
-from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay, is_stream, secrets_of, unusable
+from herder.pipeline.relay import MAX_ERROR_BYTES, Original, Relay, is_stream, unusable
 from herder.pipeline.run import Run
 from herder.routing.query import Query
 
@@ -85,9 +85,8 @@ class Translation:
         try:
             await cast(Posts, engine).post(upstream.path, msgspec.json.encode(body), reply, run.call)
             reply.end()
-        except WorkerError as error:
+        except WorkerError:
             if not reader.finished:
-                secrets_of(engine, lease).hide_in(error)
                 raise
         finally:
             if reader.begun:

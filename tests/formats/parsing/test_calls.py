@@ -58,6 +58,7 @@ def test_a_cut_off_call_is_incomplete():  # Field case 3
         "~~~\n{}\n~~~",
         "````\n```\n{}\n```\n````",
         "- ```\n  {}\n  ```",
+        "```text\nWrap code in ```\n{}\n```",
         "`{}`",
     ],
 )
@@ -68,9 +69,7 @@ def test_a_quoted_call_is_text_and_a_later_one_is_real(block):  # Field case 4
     assert parse(QWEN, f"{text}\n{CALL}") == [("text", text, True), TIDE]
 
 
-@pytest.mark.parametrize(
-    "text", ["See `a.py`", "```\nls\n```", "```\nls```", "```ls``` works\nso", "5` tall\nso"]
-)
+@pytest.mark.parametrize("text", ["See `a.py`", "```\nls\n```", "```ls``` works\nso", "5` tall\nso"])
 def test_closed_code_does_not_hide_a_call(text):
     assert parse(QWEN, text + CALL) == [("text", text, True), TIDE]
 

@@ -2,7 +2,7 @@
 
 import re
 
-_FENCE = re.compile(r"[ \t]*(?:[-*+>] +|\d+[.)] +)?(`{3,}(?=[^`]*$)|~{3,})")
+_FENCE = re.compile(r"^[ \t]*(?:[-*+>] +|\d+[.)] +)?(`{3,}(?=[^`\n]*$)|~{3,})([^\n]*)", re.MULTILINE)
 _OPENING_BACKTICK = re.compile(r"[\s(]`\Z")
 _LINE_KEPT = 256
 
@@ -31,10 +31,9 @@ class Quoting:
 
 
 def _fence_after(text: str, fence: str) -> str:
-    for line in text.split("\n"):
+    for run, rest in _FENCE.findall(text):
         if not fence:
-            fence = opening[1] if (opening := _FENCE.match(line)) else ""
-        # Markdown wants the closing fence on a line of its own, which models forget.
-        elif line.rstrip().endswith(fence):
+            fence = run
+        elif run.startswith(fence) and not rest.strip():
             fence = ""
     return fence

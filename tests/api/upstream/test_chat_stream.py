@@ -151,6 +151,21 @@ def test_output_after_a_finish_reason_needs_another():
     assert (reader.finished, seen.ends) == (False, {})
 
 
+@pytest.mark.parametrize(
+    "stray",
+    [
+        call(0, arguments=""),
+        chunk({"content": "\n"}),
+        chunk({"content": "!"}, "stop"),
+        ending(call(0, "a", name="f", arguments="{}"), "tool_calls"),
+    ],
+)
+def test_padding_or_a_repeat_after_a_finish_reason_changes_nothing(stray):
+    reader, seen = read(call(0, "a", name="f", arguments="{}"), chunk({"content": "!"}, "stop"), stray)
+
+    assert (reader.finished, seen.parts) == (True, [("f", "{}", True), ("text", "!", True)])
+
+
 def test_a_finish_reason_is_not_taken_back_by_an_empty_chunk():
     _, seen = read(chunk({"content": "a"}, "length"), chunk({"content": ""}, "stop"))
 

@@ -98,7 +98,7 @@ _MAX_FRAMES = 16
 
 
 class _Progress:
-    __slots__ = ("begun", "calls", "chunks", "early", "parts")
+    __slots__ = ("begun", "calls", "chunks", "early", "ending", "parts")
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
@@ -107,6 +107,8 @@ class _Progress:
         self.calls: dict[int | None, OpenPart] = {}
         self.early: dict[int | None, list[_Call]] = {}
         """The deltas of calls whose names have not come yet."""
+        self.ending: _Choice | None = None
+        """The latest that had a finish reason."""
 
 
 class ChunkReader(StreamReader):
@@ -190,7 +192,7 @@ class ChunkReader(StreamReader):
         thought = delta.reasoning_content or delta.reasoning
         text = delta.content or delta.refusal or choice.text
         if progress.parts.finish:
-            if not (thought or text or delta.tool_calls or choice.token_ids):
+            if not _adds_to(progress, choice):
                 return
             progress.parts.resume()
         if reason and (reason := reason.lower()) not in _REASONS:
@@ -214,6 +216,7 @@ class ChunkReader(StreamReader):
         if reason:
             if progress.early and _REASONS[reason] != "length":
                 raise WorkerError("The worker sent a tool call without a name")
+            progress.ending = choice
             progress.parts.finish = Finish(_REASONS[reason], self._matched(choice), progress.chunks)
             if self._request.prompts:  # No call can follow, and a batch's other choices may take long.
                 progress.parts.end()
@@ -246,6 +249,17 @@ class ChunkReader(StreamReader):
         matched: str | int | None = choice.stop_reason if choice.matched_stop is None else choice.matched_stop
         asked = (*self._request.decoding.stop, *self._request.sampling.stop_token_ids)
         return matched if matched in asked else None
+
+
+def _adds_to(progress: _Progress, choice: _Choice) -> bool:
+    """What follows a finish reason may be padding, or a repeat that carries the usage."""
+    delta = choice.delta or _NO_DELTA
+    text = delta.reasoning_content or delta.reasoning or delta.content or delta.refusal or choice.text
+    is_padding = isinstance(text, str) and text.isspace() and not choice.finish_reason
+    known = {call.start.call_id for call in progress.calls.values()}
+    calls = [call.function for call in delta.tool_calls or () if call.function and call.id not in known]
+    has_output = (text and not is_padding) or choice.token_ids or any(f.name or f.arguments for f in calls)
+    return bool(has_output) and choice != progress.ending
 
 
 def _read_content(content: str | list[_Content], start: PartStart, parts: Parts) -> None:

@@ -111,11 +111,22 @@ async def test_in_the_problem_of_a_worker_that_cannot_be_listed(rig, upstream, p
 @pytest.mark.parametrize(
     ("url", "key", "text", "masked"),
     [
-        ("http://worker:80", "k", "The worker at worker:80 took k", "The worker at *** took ***"),
+        ("http://worker:80", "took", "The worker at worker:80 took it", "The worker at *** took it"),
         ("http://worker", None, "See http://worker/x", "See http://***/x"),
-        ("http://10.0.0.1/a/v1", "", "10.0.0.1:9/a, not 10.0.0.12", "***, not 10.0.0.12"),
+        (
+            "http://10.0.0.1/a/v1",
+            "",
+            "10.0.0.1/a, not 10.0.0.12 or 10.0.0.1:809",
+            "***, not 10.0.0.12 or 10.0.0.1:809",
+        ),
         ("http://[fd00::1]:8", KEY, f"[FD00::1]:8 got Bearer%20{KEY}", "*** got Bearer%20***"),
     ],
 )
 def test_ordinary_words_stay(url, key, text, masked):
     assert Secrets(parse_worker_url(url), key).masked(text) == masked
+
+
+def test_an_answer_whose_error_is_null_stays():
+    answer = json.dumps({"error": None, "text": 'Open http://127.0.0.1:8, or log "error"'}).encode()
+
+    assert Secrets(parse_worker_url("http://127.0.0.1:8"), KEY).masked_event(answer) == answer

@@ -12,7 +12,10 @@ PRIVATE = re.compile(r"secret|password|(^|_)(key|token|host|port|addr|address|ip
 COUNT = re.compile(r"_tokens$")
 ADDRESS = re.compile(r"\w://")
 MASK = "***"
-LONGEST_WORDLIKE_KEY = 7
+PLACEHOLDER_KEY = re.compile(r"[^\W_]{0,7}")
+"""Such as `EMPTY` or `test`. Masking it would hide ordinary words, and so give it away."""
+HOLDS_ERROR = re.compile(rb'"error"\s*:\s*["{]|"(?:type|object)"\s*:\s*"error"')
+"""A model's text cannot imitate it, since JSON escapes quotes."""
 
 
 class Secrets:
@@ -24,16 +27,18 @@ class Secrets:
             host = rf"\[?{host}\]?"
         elif "." not in url.host:  # It may be an ordinary word, such as "worker".
             host = rf"(?<=//){host}|\b{host}(?=:\d)"
-        patterns = [rf"(?i:{host})(?!\w)(?::\d+)?(?:{re.escape(url.prefix)})?"]
-        if key:
-            edge = r"\b" if len(key) <= LONGEST_WORDLIKE_KEY and key.isalnum() else ""
-            patterns.insert(0, edge + re.escape(key) + edge)
+        patterns = [rf"(?i:{host})(?::{url.port})?(?!\w|:\d)(?:{re.escape(url.prefix)})?"]
+        if key and not PLACEHOLDER_KEY.fullmatch(key):
+            patterns.insert(0, re.escape(key))
         self._pattern = re.compile("|".join(patterns))
 
     def masked(self, text: str) -> str:
         return self._pattern.sub(MASK, text)
 
-    def masked_bytes(self, data: bytes) -> bytes:
+    def masked_event(self, data: bytes) -> bytes:
+        """An answer stays as it is."""
+        if not (HOLDS_ERROR.search(data) or data.startswith((b"event: error", b"event:error"))):
+            return data
         return self.masked(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def hide_in(self, error: WorkerError) -> WorkerError:

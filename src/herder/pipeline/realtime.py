@@ -106,8 +106,7 @@ class SessionRelay:
             data, binary = cast(bytes, message.data), message.type is WSMsgType.BINARY
             if not binary:
                 watch.scan(data)
-                if b'"error"' in data:
-                    data = secrets.masked_bytes(data)
+                data = secrets.masked_event(data)
             caller.send(data, binary)
             await caller.flushed()
         if message.type is not WSMsgType.CLOSE or message.data == WSCloseCode.INTERNAL_ERROR:

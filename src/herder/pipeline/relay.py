@@ -19,7 +19,6 @@ from herder.core.errors import Fault, HerderError, Unsupported, WorkerError
 from herder.core.events import Output, Usage
 from herder.engines.base import Posts, PostsForms
 from herder.engines.failures import http_refusal
-from herder.engines.redaction import Secrets
 from herder.fleet.lease import Lease
 from herder.net.http1 import ReplySink
 from herder.pipeline.run import Run
@@ -167,7 +166,8 @@ class _Reply:
             events = watch.scan(events)
             if watch.failed:
                 if self._flowing:
-                    self._write(_with_errors_masked(events, self._member.secrets))
+                    mask = self._member.secrets.masked_event
+                    self._write(b"".join(mask(event) for event, _, _ in split_events(events)))
                 raise _failure_in(events)
             if self._flowing:
                 self._write(events)
@@ -224,13 +224,6 @@ class _Reply:
         self._lease.prefilled(None)
         if self._flowing:
             self._run.saw_output()
-
-
-def _with_errors_masked(events: bytes, secrets: Secrets) -> bytes:
-    return b"".join(
-        secrets.masked_bytes(event) if name == b"error" or b'"error"' in data else event
-        for event, name, data in split_events(events)
-    )
 
 
 def _failure_in(events: bytes) -> WorkerError:

@@ -127,6 +127,8 @@ IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
         (IMAGE, [MediaRef("image", IMAGE["image_url"])]),
         ({"type": "input_text", "text": "a"}, [Text("a")]),
         (["a", "b"], [Text('["a","b"]')]),
+        ([{"type": "input_text", "text": "a"}, {}], [Text('[{"type":"input_text","text":"a"},{}]')]),
+        ({"type": "image_url", "url": "a"}, [Text('{"type":"image_url","url":"a"}')]),
         (["a", {"type": ["text"]}], [Text('["a",{"type":["text"]}]')]),
         ({"type": "text", "size": 1}, [Text('{"type":"text","size":1}')]),
     ],

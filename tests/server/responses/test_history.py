@@ -123,6 +123,15 @@ async def test_an_item_that_the_history_holds_is_not_added_again(rig, history, b
     assert [item["type"] for item in own] == ["function_call_output"]
 
 
+async def test_a_user_may_say_the_same_again_under_one_id(rig):
+    worker, client = await start(rig)
+    said = [{"id": "msg_1", "role": "user", "content": "Go on."}]
+
+    await create(client, input=said, previous_response_id=(await create(client, input=said))["id"])
+
+    assert worker.calls[-1].prompt.count("Go on.") == 2
+
+
 async def test_what_is_not_stored_or_was_deleted_cannot_be_continued(rig, storage):
     _, client = await start(rig, **storage)
     unstored, deleted = (await create(client, store=False))["id"], (await create(client))["id"]

@@ -19,6 +19,9 @@ _PART_TYPES = (
     "input_audio",
     "input_file",
 )
+_PAYLOADS = frozenset(
+    {"text", "image_url", "video_url", "input_audio", "data", "file_data", "file_id", "file_url"}
+)
 
 
 def text_part(text: str, role: str) -> Json:
@@ -29,8 +32,9 @@ def text_part(text: str, role: str) -> Json:
 
 def is_part(value: object) -> bool:
     """Whether it has a type that no tool's own data is likely to have."""
-    kind = value.get("type") if type(value) is dict else None
-    return type(kind) is str and kind.strip().lower() in _PART_TYPES
+    if type(value) is not dict or type(kind := value.get("type")) is not str:
+        return False
+    return kind.strip().lower() in _PART_TYPES and not _PAYLOADS.isdisjoint(value)
 
 
 def read_content(item: Fields, key: str, role: str) -> list[Json]:

@@ -120,8 +120,9 @@ def _read_output(fields: Fields) -> Json:
 
 
 def _are_parts(values: list[object]) -> bool:
-    typed = bool(values) and all(type(each) is dict and "type" in each for each in values)
-    return typed or any(map(is_part, values))
+    others = [each for each in values if type(each) is not str]
+    typed = bool(others) and all(type(each) is dict and "type" in each for each in others)
+    return typed and (len(others) == len(values) or any(map(is_part, others)))
 
 
 def _read_json_text(fields: Fields, key: str, default: str) -> str:

@@ -17,7 +17,8 @@ def distinct(items: Sequence[Json], earlier: Sequence[Json]) -> list[Json]:
         if (namesake := held.get(item["id"])) is None:
             held[item["id"]] = item
             kept.append(item)
-        elif not _is_same(item, namesake):
+        # A user may say the same again, through a client that always sends one id.
+        elif (item is items[-1] and item.get("role") == "user") or not _is_same(item, namesake):
             kept.append(renamed(item))
     return kept
 

@@ -159,8 +159,10 @@ async def test_keys_in_files_change_without_a_restart(rig, tmp_path, monkeypatch
     assert await opened([True, False, True, False])
     tenants.write_text("acme:new\n")
     await eventually(lambda: opened([False, True, True, False]))
-    tenants.write_text("")
+    tenants.write_text("a typo, which must not keep an admin's key in force")
     admins.write_text("")
+    await eventually(lambda: opened([False, True, False, False]))
+    tenants.write_text("")
     await eventually(lambda: opened([False] * 4))
 
 

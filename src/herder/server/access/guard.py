@@ -22,9 +22,7 @@ MAX_TENANT_CHARS = 256
 class Guard:
     def __init__(self, settings: GatewaySettings, reloader: Reloader) -> None:
         self._settings = settings
-        self._keys = Keys(settings, with_files=False)
-        files = settings.tenant_api_key_file, settings.control_plane_api_keys_file
-        reloader.watch(files, lambda: Keys(settings, with_files=True), self._use)
+        self._keys = Keys(settings, reloader)
         self._issuer = None
         if settings.jwt_issuer or settings.jwt_audience or settings.jwt_jwks_uri:
             from herder.server.access.oidc import Issuer
@@ -114,9 +112,6 @@ class Guard:
 
     def _tenants(self, keys: list[str]) -> list[str]:
         return [tenant for key in keys if (tenant := self._keys.tenants.get(digest(key))) is not None]
-
-    def _use(self, keys: Keys) -> None:
-        self._keys = keys
 
 
 def keys_of(http: Incoming) -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 from herder.cli.logs import JsonFormatter
+from herder.server.tracing import own_resource
 from tests.server.rig import eventually
 from tests.server.split.fleets import open_fleet
 
@@ -101,3 +102,9 @@ async def test_logs_have_request_ids_and_no_key_prompt_or_address(rig, protocol,
     assert not [
         line for line in (*lines, failed.raw, str(failed.headers)) if any(each in line for each in hidden)
     ]
+
+
+@pytest.mark.parametrize(("attributes", "name"), [("zone=b", "herder"), ("service.name=gw-eu", "gw-eu")])
+def test_the_standard_variable_may_name_the_service(monkeypatch, attributes, name):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", attributes)
+    assert own_resource().attributes["service.name"] == name

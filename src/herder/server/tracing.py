@@ -1,11 +1,9 @@
 """OpenTelemetry spans. They hold ids, names and counts, and no text of a request or an error."""
 
-import os
-
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -46,13 +44,16 @@ class Recorded(Span):
             self.span.end()
 
 
+def own_resource() -> Resource:
+    name = OTELResourceDetector().detect().attributes.get("service.name") or "herder"
+    return Resource.create({"service.name": name, "service.version": __version__})
+
+
 class Tracing:
     """The provider is this gateway's own. The standard OTEL_ variables set its sampler and resource."""
 
     def __init__(self, endpoint: str) -> None:
-        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "herder"}
-        resource = Resource.create(service | {"service.version": __version__})
-        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider = TracerProvider(resource=own_resource(), shutdown_on_exit=False)
         exporter = OTLPSpanExporter(endpoint, insecure=not endpoint.startswith("https:"), timeout=EXPORT_SECS)
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("herder", __version__)

@@ -229,6 +229,7 @@ async def test_the_containers_command_passes_its_probes(
         ({"serviceAccount": {"create": False}}, "serviceAccount.name is required"),
         ({"extraArgs": ["--shutdown-grace-period-secs=900"]}, "Set shutdown.gracePeriodSecs"),
         ({"extraArgs": ["--port", 8080]}, "Set ports.http"),
+        ({"image": {"repository": "herder", "tag": 1.1}}, "tag"),
     ],
 )
 def test_bad_values_are_refused_with_their_cause(values, cause):

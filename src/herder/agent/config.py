@@ -1,5 +1,6 @@
 """The operator's MCP servers, and the rules for their tools."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -58,9 +59,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     trust: Trust = "standard"
     tools: dict[str, str | None] = field(default_factory=dict)
 
-    def objection(self, tool: ToolSpec) -> str | None:
-        if tool.name in self.tools:
-            return self.tools[tool.name]
+    def objection(self, tool: ToolSpec, names: Iterable[str]) -> str | None:
+        """The first of the tool's `names` that has a rule decides."""
+        for name in names:
+            if name in self.tools:
+                return self.tools[name]
         if self.trust == "trusted":
             return None
         # A tool that says nothing of itself is taken at its worst, as MCP prescribes.
@@ -81,6 +84,19 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     internal: bool = False
     """Clients are not shown its listing and its calls."""
     tools: dict[str, ToolConfig] = field(default_factory=dict)
+
+    def rule_names(self, tool: ToolSpec, listing: Sequence[ToolSpec]) -> list[str]:
+        """What a policy rule may call the tool. A rule for a listed name is for that tool alone."""
+        alias = self.tools[tool.name].alias if tool.name in self.tools else None
+        return [tool.name, alias] if alias and all(each.name != alias for each in listing) else [tool.name]
+
+    def unmatched(self, listing: Sequence[ToolSpec]) -> list[str]:
+        """Words for each entry of the file that names none of these tools."""
+        listed = {tool.name for tool in listing}
+        ruled = {name for tool in listing for name in self.rule_names(tool, listing)}
+        entries = [f"tools.{name}" for name in self.tools if name not in listed]
+        rules = [f"the policy rule '{self.name}:{name}'" for name in self.policy.tools if name not in ruled]
+        return entries + rules
 
 
 class McpConfig(Struct, kw_only=True):

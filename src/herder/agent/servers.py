@@ -13,7 +13,7 @@ from herder.agent.connection import Connection, Dialer
 from herder.agent.failures import ServerFailure
 from herder.agent.pool import Pool
 from herder.core.errors import InvalidRequest, SetupError, Unsupported
-from herder.core.tool_servers import HostedTool, ToolServer
+from herder.core.tool_servers import HostedTool, ToolServer, ToolSpec
 from herder.net.guard import Guard
 from herder.settings.mcp import McpSettings
 
@@ -41,6 +41,7 @@ class Servers:
             for name, server in config.servers.items()
         }
         self._watchers: list[asyncio.Task[None]] = []
+        self._warned: set[tuple[str, str]] = set()
 
     async def start(self) -> None:
         """Waits only for the servers that are required."""
@@ -111,11 +112,19 @@ class Servers:
 
     async def _problem(self, link: Link, refresh: bool) -> str | None:
         try:
-            names = {tool.name for tool in await link.connection.tools(refresh)}
+            listing = await link.connection.tools(refresh)
         except ServerFailure as failure:
             return str(failure)
+        self._warn_of_unmatched(link.config, listing)
+        names = {tool.name for tool in listing}
         wanted = (tool for server, tool in self.config.hosted.values() if server == link.config.name)
         return next((f"it has no tool {tool!r}" for tool in wanted if tool not in names), None)
+
+    def _warn_of_unmatched(self, server: ServerConfig, listing: list[ToolSpec]) -> None:
+        for entry in server.unmatched(listing):
+            if (server.name, entry) not in self._warned:
+                self._warned.add((server.name, entry))
+                log.warning("%s has no effect: the MCP server %r lists no such tool", entry, server.name)
 
 
 def _config_at(path: str | None) -> McpConfig:

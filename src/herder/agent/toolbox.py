@@ -173,7 +173,7 @@ def _unusable(label: str, param: str, problem: str) -> HerderError:
     return HerderError(message, status=424, code="mcp_server_unavailable", param=param)
 
 
-def _offer(label: str, link: Link, tool: ToolSpec) -> Offer:
+def _offer(label: str, link: Link, tool: ToolSpec, listing: Sequence[ToolSpec]) -> Offer:
     config = link.config.tools.get(tool.name) or ToolConfig()
     return Offer(
         label=label,
@@ -182,12 +182,13 @@ def _offer(label: str, link: Link, tool: ToolSpec) -> Offer:
         spec=replace(tool, name=config.alias or tool.name, parameters=config.parameters(tool.parameters)),
         config=config,
         kind=config.kind,
-        objection=link.config.policy.objection(tool),
+        objection=link.config.policy.objection(tool, link.config.rule_names(tool, listing)),
     )
 
 
 async def _server_offers(server: ToolServer, link: Link) -> list[Offer]:
-    offers = [_offer(server.label, link, tool) for tool in await _list(link, server.label, server.param)]
+    listing = await _list(link, server.label, server.param)
+    offers = [_offer(server.label, link, tool, listing) for tool in listing]
     for offer in offers:
         offer.context = server.description
         offer.needs_approval = server.always_ask.takes(offer.spec) or not server.never_ask.takes(offer.spec)
@@ -195,10 +196,11 @@ async def _server_offers(server: ToolServer, link: Link) -> list[Offer]:
 
 
 async def _hosted_offers(tool: HostedTool, link: Link, name: str) -> list[Offer]:
-    listed = next((each for each in await _list(link, tool.kind, tool.param) if each.name == name), None)
+    listing = await _list(link, tool.kind, tool.param)
+    listed = next((each for each in listing if each.name == name), None)
     if listed is None:
         raise _unusable(tool.kind, tool.param, f"it has no tool {name!r}")
-    offer = _offer(tool.kind, link, listed)
+    offer = _offer(tool.kind, link, listed, listing)
     if offer.objection:
         raise Unsupported(f"Tools of type {tool.type!r} are denied: {offer.objection}", param=tool.param)
     taken = offer.spec.parameters.get("properties") or ()

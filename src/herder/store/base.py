@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from herder.core.call import Call
-from herder.core.errors import NotFound
+from herder.core.errors import InvalidRequest, NotFound
 from herder.store.backend import Backend, Draft, Key, no_parent, repeated_item
 from herder.store.link import Link
 from herder.store.records import Conversation, Item, Page, State, StoredResponse, Turn, missing
@@ -38,6 +38,10 @@ class Store:
             await self._link.start()
             self._upkeep.start()
 
+    def stop_retrying(self) -> None:
+        """Writes that are waiting out an outage fail, and later ones are tried once."""
+        self._upkeep.retrying = False
+
     async def close(self) -> None:
         await self._upkeep.close()
         await self._link.close()
@@ -53,11 +57,19 @@ class Store:
             self._upkeep.hold(key)
 
     async def finish_response(
-        self, call: Call, id: str, body: bytes, output: Sequence[Item], *, events: Sequence[bytes] = ()
+        self,
+        call: Call,
+        id: str,
+        body: bytes,
+        output: Sequence[Item],
+        *,
+        events: Sequence[bytes] = (),
+        retry: bool = False,
     ) -> bool:
         """Ends a response, once, and goes on if the caller is cancelled. False if it had ended or is gone.
 
         `events` are those of a background stream. If the write fails, the response is abandoned.
+        With `retry`, it first waits out an outage as long as a lease.
         """
         if not self.enabled:
             return False
@@ -68,7 +80,17 @@ class Store:
             self._upkeep.abandon(key)
             raise
         kept = events if screened == (body, output) else ()  # They hold what was replaced.
-        return await self._upkeep.finish(key, lambda db: db.finish_response(key, *screened, kept))
+
+        async def finish(db: Backend) -> bool:
+            return await db.finish_response(key, *screened, kept)
+
+        async def finish_again(db: Backend) -> bool:
+            if await finish(db):
+                return True
+            stored = await db.get_response(key)
+            return stored is not None and stored.body == screened[0]
+
+        return await self._upkeep.finish(key, finish, finish_again if retry else None)
 
     def abandon_response(self, call: Call, id: str) -> None:
         """Lets an unfinished response read as orphaned. It is safe to call on every exit."""
@@ -129,11 +151,26 @@ class Store:
     async def delete_conversation(self, call: Call, id: str) -> None:
         await self._link.run(lambda db: db.delete_conversation(Key(call.tenant, id)))
 
-    async def append_items(self, call: Call, id: str, items: Sequence[Item]) -> None:
-        """Adds all of them, side by side, or none. An id that the conversation has is an `InvalidRequest`."""
+    async def append_items(self, call: Call, id: str, items: Sequence[Item], *, retry: bool = False) -> None:
+        """Adds all of them, side by side, or none. An id that the conversation has is an `InvalidRequest`.
+
+        With `retry`, it waits out an outage as long as a lease. The last item's id must then be a new one.
+        """
         _check_distinct(items)
         _, items = await self._screened(call, b"", items)
-        await self._link.run(lambda db: db.append_items(Key(call.tenant, id), items, call.storage_context))
+        key = Key(call.tenant, id)
+
+        async def append(db: Backend) -> None:
+            await db.append_items(key, items, call.storage_context)
+
+        async def append_again(db: Backend) -> None:
+            try:
+                await append(db)
+            except InvalidRequest:
+                if not await db.get_item(key, items[-1].id):
+                    raise
+
+        await self._upkeep.write(append, append_again if retry else None)
 
     async def list_items(
         self,

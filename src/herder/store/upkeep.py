@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from herder.core.errors import Unavailable
 from herder.store.backend import Key
@@ -11,7 +13,10 @@ from herder.store.link import Link, Operation
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 LEASE_SECS = 30.0
+RETRY_PAUSE_SECS = 0.5
 RENEWALS_PER_LEASE = 4
 SWEEP_INTERVAL_SECS = 60.0
 SWEEP_BATCH = 200
@@ -25,6 +30,7 @@ class Upkeep:
         self._link = link
         self.lease_secs = lease_secs
         self._retention_secs = retention_secs
+        self.retrying = True
         self._held: set[Key] = set()
         self._timers: list[asyncio.Task[None]] = []
         self._writes: set[asyncio.Task[object]] = set()
@@ -36,6 +42,7 @@ class Upkeep:
             self._timers.append(asyncio.create_task(_every(interval, self._sweep)))
 
     async def close(self) -> None:
+        self.retrying = False
         for timer in self._timers:
             timer.cancel()
         self.abandon(*self._held)
@@ -45,10 +52,24 @@ class Upkeep:
     def hold(self, key: Key) -> None:
         self._held.add(key)
 
-    def finish(self, key: Key, write: Operation[bool]) -> Awaitable[bool]:
+    async def write(self, first: Operation[T], again: Operation[T] | None) -> T:
+        """Tries `again` for as long as a lease. It must allow for a write that was made but not answered."""
+        operation, deadline = first, time.monotonic() + self.lease_secs
+        while True:
+            try:
+                return await self._link.run(operation)
+            except Unavailable:
+                if again is None or not self.retrying or time.monotonic() >= deadline:
+                    raise
+                operation = again
+                await asyncio.sleep(RETRY_PAUSE_SECS)
+                if not self.retrying:
+                    raise
+
+    def finish(self, key: Key, first: Operation[bool], again: Operation[bool] | None) -> Awaitable[bool]:
         async def attempt() -> bool:
             try:
-                return await self._link.run(write)
+                return await self.write(first, again)
             except Exception:
                 self._end_leases([key])
                 raise

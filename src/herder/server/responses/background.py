@@ -89,6 +89,7 @@ class Background:
             await asyncio.wait([run.task for run in self._runs.values()])
 
     async def close(self) -> None:
+        self._services.store.stop_retrying()
         for run in self._runs.values():
             run.stop(Unavailable("The gateway shut down before this response was finished", code="draining"))
         await self.wait_until_idle()

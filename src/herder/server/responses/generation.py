@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from functools import partial
 
@@ -17,6 +18,8 @@ from herder.server.responses.history import History, stored_items
 from herder.server.responses.journal import Journal
 from herder.server.responses.prompt import truncated
 from herder.server.services import Services
+
+log = logging.getLogger(__name__)
 
 
 class Generation:
@@ -49,7 +52,9 @@ class Generation:
             if conversation := self._order.conversation_id:
                 self.ending = True  # Too late to cancel: the conversation would keep a cancelled turn.
                 items = stored_items(self._order.items + response["output"])
-                await self._services.store.append_items(call, conversation, items)
+                await self._services.store.append_items(
+                    call, conversation, items, retry=self._order.background
+                )
         except asyncio.CancelledError:
             reason = self.stop_reason
             with contextlib.suppress(Exception):
@@ -98,12 +103,17 @@ class Generation:
 
     async def _end(self, response: Json) -> None:
         self.ending = True
+        background = self._order.background
         try:
             if self._order.store:
                 events = self._journal.sealed() if self._journal else ()
-                if not await self._history.finish(response, events) and self._order.background:
+                if not await self._history.finish(response, events, retry=background) and background:
                     response = self.writer.cancelled(self.call.usage)  # By way of another gateway.
         except Exception as cause:
+            if background:
+                log.error(
+                    "The end of the response %s could not be stored", self.writer.id, extra=self.call.logged
+                )
             if self.writer.events.count:
                 self._conclude(self._failure(cause))
             raise

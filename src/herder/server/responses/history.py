@@ -70,10 +70,12 @@ class History:
             self._call, response["id"], body, items, parent_id=order.previous_response_id
         )
 
-    async def finish(self, response: Json, events: Sequence[bytes] = ()) -> bool:
+    async def finish(self, response: Json, events: Sequence[bytes] = (), *, retry: bool = False) -> bool:
         """False if it had ended already, or was deleted."""
         body, output = msgspec.json.encode(response | {"output": []}), stored_items(response["output"])
-        return await self._store.finish_response(self._call, response["id"], body, output, events=events)
+        return await self._store.finish_response(
+            self._call, response["id"], body, output, events=events, retry=retry
+        )
 
     async def response(self, id: str) -> Json:
         stored = await self._store.get_response(self._call, id)

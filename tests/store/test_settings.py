@@ -80,6 +80,9 @@ def test_retention(flags, seconds):
         ("redis --redis-url hunter2@127.0.0.1", "--redis-url is not a URL"),
         ("redis --redis-url redis://:hunter2/x@127.0.0.1", "--redis-url is not a URL"),
         ("redis --redis-url redis://127.0.0.1?hunter2=1", "--redis-url is not a URL"),
+        ("redis --redis-url redis://:hunter2@127.0.0.1/db1", "--redis-url must name its database by number"),
+        ("redis --redis-url rediss://127.0.0.1/hunter2?db=", "--redis-url must name its database by number"),
+        ("redis --redis-url redis://127.0.0.1/1/2", "--redis-url must name its database by number"),
     ],
 )
 def test_unusable_settings_are_one_line_without_the_password(flags, message):
@@ -101,3 +104,19 @@ def test_a_missing_driver_names_its_extra(monkeypatch, module, extra, flag):
 def test_a_url_for_another_backend_is_pointed_out(caplog):
     store_for(parse("--redis-url redis://127.0.0.1"))
     assert "--redis-url has no effect without --history-backend redis" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("url", "number"),
+    [
+        ("redis://127.0.0.1", 0),
+        ("redis://127.0.0.1/", 0),
+        ("redis://127.0.0.1/3/", 3),
+        ("redis://127.0.0.1/name?db=3", 3),
+        ("unix:///absent/redis.sock", 0),
+        ("unix:///absent/redis.sock?db=3", 3),
+    ],
+)
+def test_the_ways_to_name_a_redis_database(url, number):
+    client = pytest.importorskip("herder.store.redis.client").redis_client(url, "--state-url", 1, 1)
+    assert client.get_connection_kwargs().get("db", 0) == number

@@ -1,15 +1,19 @@
 """Connections to Redis or Valkey."""
 
+from urllib.parse import parse_qs, unquote, urlsplit
+
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError, ResponseError
 
+from herder.core.errors import SetupError
 from herder.store.urls import bad_url, check_url
 
 
 def redis_client(url: str, flag: str, pool_size: int, timeout_secs: float) -> Redis:
     check_url(url, flag, "redis", "rediss", "unix")
+    _check_database(url, flag)
     try:
         pool = BlockingConnectionPool.from_url(
             url,
@@ -23,6 +27,16 @@ def redis_client(url: str, flag: str, pool_size: int, timeout_secs: float) -> Re
     except (ValueError, TypeError):  # Its message may quote the URL.
         raise bad_url(flag, "redis") from None
     return Redis.from_pool(pool)
+
+
+def _check_database(url: str, flag: str) -> None:
+    """The driver takes a path that is no number for database 0, which may be another deployment's."""
+    parts = urlsplit(url)
+    if parts.scheme != "unix" and "db" not in parse_qs(parts.query):
+        try:
+            int(unquote(parts.path).strip("/") or 0)
+        except ValueError:
+            raise SetupError(f"{flag} must name its database by number, as in redis://HOST:PORT/1") from None
 
 
 def outage_of(error: BaseException) -> str | None:

@@ -157,3 +157,23 @@ async def test_a_locked_file_holds_up_writes_only(open_store, storage):
         other.execute("BEGIN IMMEDIATE")
         await unavailable(save(store, "r"))
         await until_available(store)
+
+
+@on("postgres")
+async def test_libpqs_harmless_options_are_passed_over(open_store, storage):
+    options = "connect_timeout=10&application_name=a%26b&keepalives_idle=30&gssencmode=disable"
+    store = await open_store(postgres_db_url=f"{storage['postgres_db_url']}?{options}&channel_binding=prefer")
+
+    await save(store, "r")
+    rows = await store.database.database.read(lambda db: db.run("SHOW application_name"))
+    assert rows[0][0] == "a&b"
+
+
+@on("postgres")
+@pytest.mark.parametrize("option", ["channel_binding", "gssencmode", "misspelt"])
+async def test_another_option_is_named_in_the_log(open_store, storage, caplog, option):
+    store = await open_store(postgres_db_url=f"{storage['postgres_db_url']}?{option}=require")
+
+    await unavailable(save(store, "r"))
+    assert option in caplog.text
+    assert PASSWORD not in caplog.text

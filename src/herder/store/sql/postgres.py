@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -31,6 +32,14 @@ DIALECT = Dialect(
     argument="$",
     has_schemas=True,
     literal=lambda text: "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'",
+)
+
+# asyncpg would send these options of libpq's to the server, which refuses them. One that demands
+# protection, such as `channel_binding=require`, must not be dropped.
+_HARMLESS_OPTION = re.compile(
+    r"(connect_timeout|keepalives(_idle|_interval|_count)?|fallback_application_name"
+    r"|load_balance_hosts|sslcompression|sslsni)=.*"
+    r"|(channel_binding|gssencmode)=(disable|prefer)"
 )
 
 _LAYOUT_MISTAKES = (
@@ -63,7 +72,7 @@ class Postgres:
     def __init__(self, url: str, pool_size: int, timeout_secs: float, layout: Layout) -> None:
         check_url(url, "--postgres-db-url", "postgresql", "postgres")
         self.statements = Statements(DIALECT, layout)
-        self._url = url
+        self._url = _without_harmless_options(url)
         self._pool_size = pool_size
         self._timeout_secs = timeout_secs
         self._pool: asyncpg.Pool[asyncpg.Record] | None = None
@@ -72,6 +81,8 @@ class Postgres:
         return False
 
     def outage(self, error: Exception) -> str | None:
+        if isinstance(error, asyncpg.UndefinedObjectError):  # It names the URL's unknown option.
+            return f"PostgreSQL: {error.args[0]:.200}, SQLSTATE {error.sqlstate}"
         if isinstance(error, asyncpg.PostgresError):
             return f"PostgreSQL: {type(error).__name__}, SQLSTATE {error.sqlstate}"
         if isinstance(error, OSError) and error.errno and error.errno > 0:
@@ -140,6 +151,13 @@ class Postgres:
             raise
         finally:
             await self._pool.release(connection)
+
+
+def _without_harmless_options(url: str) -> str:
+    address, mark, query = url.partition("?")
+    return (
+        address + mark + "&".join(each for each in query.split("&") if not _HARMLESS_OPTION.fullmatch(each))
+    )
 
 
 async def _keep_as_is(connection: object) -> None:

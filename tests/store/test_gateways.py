@@ -1,5 +1,10 @@
 """Whole gateways on each database."""
 
+import asyncio
+import urllib.request
+
+import pytest
+
 from tests.server.rig import eventually
 from tests.store.samples import LASTING, on
 from tests.store.servers import PASSWORD, PATIENCE
@@ -66,3 +71,17 @@ async def test_without_its_database_a_gateway_starts_and_serves_what_stores_noth
         return (await respond(client)).status == 200
 
     await eventually(stores_again, PATIENCE)
+
+
+@on("postgres")
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
+async def test_a_saved_header_is_valid_text(rig, storage, server, encoding):
+    client = await rig.gateway(await rig.worker(), **storage | SETTINGS)
+    headers = RED | {"x-user": "José".encode(encoding), "content-type": "application/json"}
+    request = urllib.request.Request(client.url + "/v1/conversations", b"{}", headers)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    await asyncio.to_thread(lambda: direct.open(request, timeout=PATIENCE).close())
+
+    query = "SELECT encode(convert_to(context::json ->> 'user', 'UTF8'), 'hex') FROM herder_conversations"
+    assert server.sql(storage["postgres_db_url"], query) == "José".encode().hex()

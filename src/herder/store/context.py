@@ -23,4 +23,14 @@ class ContextHeaders:
                 raise SetupError(f"{FLAG} saves two headers as {key!r}")
 
     def read(self, headers: Mapping[str, str]) -> dict[str, str]:
-        return {key: value for key, name in self._headers.items() if (value := headers.get(name, "").strip())}
+        values = ((key, headers.get(name, "").strip()) for key, name in self._headers.items())
+        return {key: _valid_text(value) for key, value in values if value}
+
+
+def _valid_text(value: str) -> str:
+    """Bytes that are not UTF-8 arrive as lone surrogates, which PostgreSQL cannot read from JSON."""
+    sent = value.encode(errors="surrogateescape")
+    try:
+        return sent.decode()
+    except UnicodeDecodeError:
+        return sent.decode("latin-1")

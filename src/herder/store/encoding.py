@@ -54,7 +54,7 @@ def unpack_events(pack: bytes | None) -> list[bytes]:
 
 
 def pack_context(context: Mapping[str, str]) -> str:
-    """JSON text, so that operators can query it. The standard encoder escapes what is not UTF-8."""
+    """JSON text, so that operators can query it."""
     return json.dumps(dict(context)) if context else "{}"
 
 

@@ -55,7 +55,8 @@ def test_every_key_is_read(read):
         "https://mcp.example.org/mcp", headers, "streamable", "http://a%40b:@proxy:2"
     )
     assert (search.address.proxy, local.address.proxy, search.required) == (None, None, True)
-    assert (notes.address, notes.internal) == (Program("notes-mcp", ["--port", "010"], {"DEBUG": "on"}), True)
+    assert notes.address == Program("notes", "notes-mcp", ["--port", "010"], {"DEBUG": "on"})
+    assert notes.internal
     assert config.hosted == {"web_search": ("search", "lookup")}
     arguments = search.tools["lookup"].arguments({"q": "x", "limit": 1, "region": "us"})
     assert arguments == {"query": "x", "limit": 1, "safe": True, "region": "eu"}

@@ -12,6 +12,7 @@ Trust = Literal["trusted", "standard", "untrusted", "sandboxed"]
 
 
 class Program(Struct, frozen=True):
+    server: str
     command: str
     args: list[str]
     variables: dict[str, str]

@@ -74,7 +74,7 @@ def _add_server(config: McpConfig, keys: Keys, proxy: Node, policy: Keys) -> Non
     address: Program | Remote
     if protocol == "stdio":
         args = [each.verbatim() for each in keys["args"].items()]
-        address = Program(keys["command"].text(), args, keys["envs"].texts())
+        address = Program(name, keys["command"].text(), args, keys["envs"].texts())
     else:
         address = _remote(keys, protocol, keys["proxy"] if keys["proxy"].written else proxy)
     config.servers[name] = ServerConfig(

@@ -54,6 +54,7 @@ class Session:
         self._client: Client | None = None
         self._failure: Exception = Undelivered("the connection was closed")
         self._status = 0
+        self._called = False
         self._settled = asyncio.Event()
         self._over = asyncio.Event()
         self.task = asyncio.create_task(self._live(address))
@@ -87,6 +88,7 @@ class Session:
         )
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        self._called = True
         return _result(await self._ask(lambda client: client.call_tool(name, arguments)))
 
     async def _page(self, cursor: str | None) -> types.ListToolsResult:
@@ -159,7 +161,10 @@ class Session:
 
         with forward, incoming:
             async with (
-                self._transports.open(address, self._note_status) as (messages, outgoing),
+                self._transports.open(address, self._note_status, lambda: self._called) as (
+                    messages,
+                    outgoing,
+                ),
                 anyio.create_task_group() as tasks,
             ):
                 tasks.start_soon(pass_on, messages)

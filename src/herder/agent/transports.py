@@ -1,7 +1,6 @@
 """The SDK's three transports, with bounds on what a server may send."""
 
 import ssl
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from herder.agent.config import Program, Remote
+from herder.agent.program_log import program_log
 from herder.net.endpoint import CONNECT_TIMEOUT
 from herder.net.guard import Guard
 from herder.net.guarded_http import GuardedTransport
@@ -29,12 +29,15 @@ class Transports:
         self._tls = ssl.create_default_context()
 
     @asynccontextmanager
-    async def open(self, address: Program | Remote, note_status: Callable[[int], None]) -> AsyncIterator[Any]:
+    async def open(
+        self, address: Program | Remote, note_status: Callable[[int], None], was_called: Callable[[], bool]
+    ) -> AsyncIterator[Any]:
         """Gives the SDK's pair of streams."""
         if isinstance(address, Program):
             program = StdioServerParameters(command=address.command, args=address.args, env=address.variables)
-            async with stdio_client(program, sys.__stderr__ or sys.stderr) as streams:
-                yield streams
+            with program_log(address.server, was_called) as errors:
+                async with stdio_client(program, errors) as streams:
+                    yield streams
             return
         http = self._http_client(address, note_status)
         if address.protocol == "sse":

@@ -60,7 +60,8 @@ def load_family(files: Mapping[str, bytes]) -> Family | None:
     known = model_type in _ADDED or model_type in _BY_MODEL_TYPE
     if not known or not checkpoint.image.get("do_resize", True):
         return None
-    guesses = "vision_config" in checkpoint.model and not checkpoint.image
+    described = checkpoint.image or "preprocessor_config.json" in files
+    guesses = "vision_config" in checkpoint.model and not described
     if guesses and model_type not in (*_ADDED, *_WITHOUT_PREPROCESSOR_FILE):
         raise SetupError(
             f"The {model_type} checkpoint has no preprocessor_config.json, "

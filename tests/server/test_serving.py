@@ -292,3 +292,24 @@ async def test_a_malformed_call_in_the_history_is_repaired_and_counted(rig):  # 
 
     assert (reply.status, worker.calls[0].prompt) == (200, "hello{}badtry again")
     assert await client.metric("herder_repaired_tool_calls_total") == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "streams"),
+    [
+        ({}, False),
+        ({"max_tokens": 17}, True),
+        ({"stop": "never"}, True),
+        ({"logprobs": True}, True),
+        ({"messages": [{"role": "user", "content": "word " * 300}]}, True),
+    ],
+)
+async def test_a_brief_answer_is_asked_for_in_one_message(rig, fields, streams):
+    worker = await rig.worker("grpc")
+    client, fields = await rig.gateway(worker), {"max_tokens": 16} | fields
+
+    whole, streamed = await client.chat(**fields), await client.chat(stream=True, **fields)
+
+    assert [call.request.stream for call in worker.calls] == [streams, True]
+    assert whole.data["choices"][0]["message"]["content"] == streamed_text(events_of(streamed.raw))
+    assert whole.data["usage"]["completion_tokens"] == fields["max_tokens"]

@@ -23,6 +23,8 @@ class Job(Struct, kw_only=True):
     leg: KvLeg | None = None
     embeddings: Sequence[Rendezvous] = ()
     """If set, where an encoder has each of `media`, whose encoder inputs are then not sent."""
+    at_once: bool = False
+    """Nobody waits for single tokens, so the engine may send them all in one message."""
 
 
 class Logprob(Struct, frozen=True):

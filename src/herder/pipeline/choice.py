@@ -116,7 +116,8 @@ class Choice:
         self._lease.prefilled(cached_tokens)
         if self._cached_tokens is None:
             self._cached_tokens = cached_tokens
-            self._run.saw_output()
+            if not self.query.brief:
+                self._run.saw_output()
             self._run.answering |= self._recording is None
             self._reader.begin(cached_tokens, prompt_logprobs)
             if self._run.request.sampling.max_tokens == 0:
@@ -130,7 +131,7 @@ class Choice:
 
     def _job(self, info: EngineInfo) -> Job:
         job = job_for(self._run.request, self._prompt, info, self._format)
-        sampling = job.sampling
+        job.at_once, sampling = self.query.brief, job.sampling
         if sampling.seed is not None:
             sampling.seed += self._sample
         if self._cached_tokens is not None:

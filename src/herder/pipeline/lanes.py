@@ -28,7 +28,7 @@ from herder.pipeline.run import Run
 from herder.pipeline.search import Search
 from herder.pipeline.translate import RelayOrTranslation, Translation
 from herder.pipeline.work import Work
-from herder.routing.query import Query
+from herder.routing.query import Query, is_brief
 from herder.routing.router import Router
 from herder.settings.gateway import GatewaySettings
 
@@ -180,6 +180,7 @@ class Lanes:
             query = Query(
                 run.pool.model, run.call, run.request, prompt.ids, index, prompt.media, prompt.links
             )
+            query.brief = is_brief(run.request, prompt.ids)
             self._router.study(query)
             prepared.append((prompt.lightened(), query))
         return prepared

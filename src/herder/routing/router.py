@@ -103,7 +103,7 @@ class Router:
         if route.name == "cache_aware" and prefills:
             matched = "tree_match" if chosen.cached >= placement.deepest else "spill"
             self._branches.add((matched if placement.deepest else "expected_wait_fallback",))
-        streams = query.request.stream or not placement.prompt.is_text
+        streams = query.request.stream or not (placement.prompt.is_text or query.brief)
         attempt = Attempt(placement, chosen, decision, streams, history, self._clock)
         if mirror := self._mirror:
             attempt.mirror = mirror

@@ -18,7 +18,13 @@ from herder.engines.failures import WorkerErrors
 from herder.engines.grpc.service import UNIMPLEMENTED, GrpcEngine, Reader, Send, sampling_defaults
 from herder.engines.grpc.vllm.delivery import MediaDelivery
 from herder.engines.grpc.vllm.encode import encode_job, read_rendezvous
-from herder.engines.grpc.vllm.generate import BeamStream, GenerateStream, generate_request
+from herder.engines.grpc.vllm.generate import (
+    BeamStream,
+    GenerateStream,
+    WholeStream,
+    comes_at_once,
+    generate_request,
+)
 from herder.engines.grpc.vllm.handoff import handoff_support, kv_facts
 from herder.engines.grpc.vllm.media import media_support
 from herder.engines.labels import labels
@@ -133,7 +139,9 @@ class VllmGrpc(GrpcEngine):
         return model.served_model_name, model.model_path
 
     def _stream(self, job: Job, sink: TokenSink) -> GenerateStream:
-        return (BeamStream if job.sampling.beams else GenerateStream)(job, sink)
+        if job.sampling.beams:
+            return BeamStream(job, sink)
+        return (WholeStream if comes_at_once(job) else GenerateStream)(job, sink)
 
     def _job_metadata(self, job: Job) -> dict[str, str]:
         filtered, beams = job.sampling.logprobs_mode == "filtered", job.sampling.beams

@@ -22,10 +22,16 @@ TOKENIZED = pb.GenerateRequest.TOKENIZED_FIELD_NUMBER
 INPUT_IDS = pb.TokenizedInput.INPUT_IDS_FIELD_NUMBER
 
 
+def comes_at_once(job: Job) -> bool:
+    sampling = job.sampling
+    return job.at_once and not job.leg and sampling.logprobs is None and sampling.prompt_logprobs is None
+
+
 def generate_request(job: Job, rank: int | None = None) -> bytes:
     """Messages that follow each other are read as one, so the parts that requests share are encoded once."""
     sampling, id = job.sampling, job.id.encode()
-    shared = _params(sampling) + _limits(sampling.min_tokens, sampling.max_tokens, rank)
+    stream = not (sampling.beams or comes_at_once(job))
+    shared = _params(sampling) + _limits(sampling.min_tokens, sampling.max_tokens, rank, stream)
     start = shared + field_head(REQUEST_ID, len(id)) + id
     if job.constraint or job.links or job.leg or sampling.logit_bias or sampling.seed is not None:
         rest = _particulars(job)
@@ -52,10 +58,12 @@ def _particulars(job: Job) -> pb.GenerateRequest:
 
 
 @lru_cache(maxsize=256)
-def _limits(min_tokens: int, max_tokens: int | None, rank: int | None) -> bytes:
+def _limits(min_tokens: int, max_tokens: int | None, rank: int | None, stream: bool) -> bytes:
     sampling = Sampling(min_tokens=min_tokens, max_tokens=max_tokens)
     params = pb.SamplingParams(min_tokens=least_tokens(sampling), max_tokens=token_limit(sampling))
-    return bytes(pb.GenerateRequest(data_parallel_rank=rank, sampling_params=params).SerializeToString())
+    return bytes(
+        pb.GenerateRequest(stream=stream, data_parallel_rank=rank, sampling_params=params).SerializeToString()
+    )
 
 
 @once_for_each_kind
@@ -69,7 +77,7 @@ def _params(sampling: Sampling) -> bytes:
         params.logprobs = _table_size(sampling.logprobs)
     if sampling.prompt_logprobs is not None:
         params.prompt_logprobs = _table_size(sampling.prompt_logprobs)
-    return bytes(pb.GenerateRequest(stream=not sampling.beams, sampling_params=params).SerializeToString())
+    return bytes(pb.GenerateRequest(sampling_params=params).SerializeToString())
 
 
 def _table_size(alternatives: int) -> int:
@@ -98,6 +106,22 @@ class GenerateStream(ChunkStream):
             if leg and leg.role == "prefill"
             else end
         )
+
+
+class WholeStream(GenerateStream):
+    """The closing message is the only one, and holds every token."""
+
+    __slots__ = ()
+
+    def read(self, message: bytes) -> bool:
+        response = self.parse(message)
+        if not response.HasField("complete"):
+            return True
+        complete = response.complete
+        self._complete(complete)
+        if (ids := complete.output_ids[:]) and not self._sink.tokens(ids, None):
+            self.end, self.stopped = None, True
+        return not self.stopped
 
 
 class BeamStream(GenerateStream):

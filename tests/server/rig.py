@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import openai
+from aiohttp import test_utils, web
 from prometheus_client.parser import text_string_to_metric_families
 
 from herder import Gateway, GatewaySettings
@@ -115,6 +116,13 @@ class Rig:
 
     async def worker(self, protocol="grpc", **options):
         return await self.stack.enter_async_context(SimWorker(protocol, **options))
+
+    async def serve(self, *routes):
+        """The URL of an upstream that a test writes itself."""
+        app = web.Application()
+        app.add_routes(routes)
+        server = await self.stack.enter_async_context(test_utils.TestServer(app, host="127.0.0.1"))
+        return f"http://127.0.0.1:{server.port}"
 
     async def client(self, url, metrics_url=None):
         connector = aiohttp.TCPConnector(limit=0)

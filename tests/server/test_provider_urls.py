@@ -1,6 +1,5 @@
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 
 
 @pytest.mark.parametrize(
@@ -19,9 +18,7 @@ async def test_the_base_url_of_an_sdk_works_as_it_is(rig, given, served, backend
     async def answer(request):
         return web.json_response({"data": [{"id": "sim"}], "path": request.path})
 
-    app = web.Application()
-    app.add_routes([web.get(f"{served}/models", answer), web.post(f"{served}/chat/completions", answer)])
-    server = await rig.stack.enter_async_context(Server(app, host="127.0.0.1"))
-    client = await rig.gateway(f"http://127.0.0.1:{server.port}{given}", backend=backend)
+    url = await rig.serve(web.get(f"{served}/models", answer), web.post(f"{served}/chat/completions", answer))
+    client = await rig.gateway(url + given, backend=backend)
 
     assert (await client.chat()).data.get("path") == f"{served}/chat/completions"

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 from websockets.exceptions import InvalidStatus
 
 from herder.engines.redaction import Secrets
@@ -44,10 +43,8 @@ class Upstream:
 
 @pytest.fixture
 async def upstream(rig):
-    upstream, app = Upstream(), web.Application()
-    app.router.add_route("*", "/{any:.*}", upstream.handle)
-    server = await rig.stack.enter_async_context(Server(app, host="127.0.0.1"))
-    upstream.url = f"http://127.0.0.1:{server.port}"
+    upstream = Upstream()
+    upstream.url = await rig.serve(web.route("*", "/{any:.*}", upstream.handle))
     return upstream
 
 

@@ -5,7 +5,6 @@ import json
 import openai
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import TestServer as Server
 
 from tests.api.responses.legality import parse_stream
 from tests.server.messages.agent import HELLO, PATH, READ, SCHEMA, create, say_calls, sdk
@@ -143,10 +142,8 @@ class Provider:
 
 @pytest.fixture
 async def provider(rig):
-    provider, app = Provider(), web.Application()
-    app.router.add_route("*", "/{any:.*}", provider.handle)
-    server = await rig.stack.enter_async_context(Server(app, host="127.0.0.1"))
-    provider.url = f"http://127.0.0.1:{server.port}"
+    provider = Provider()
+    provider.url = await rig.serve(web.route("*", "/{any:.*}", provider.handle))
     return provider
 
 

@@ -21,7 +21,7 @@ START_SECS = 600
 
 
 def process_count(settings: GatewaySettings) -> int:
-    text = settings.processes.strip().lower()
+    text = settings.processes.lower()
     if text == "auto":
         count = min(usable_cores(), MAX_PROCESSES)
     elif not (

@@ -84,7 +84,7 @@ class Fleet:
         if twin := self._by_url.get(spec.url):
             message = f"Worker {spec.url} already exists, with the id {twin.worker.id}"
             raise HerderError(message, status=409, code="worker_already_exists")
-        if spec.connection_mode == "zmq" and self._settings.processes.strip() != "1":
+        if spec.connection_mode == "zmq" and self._settings.processes != "1":
             raise InvalidRequest("An ipc:// worker talks to one process only; use --processes 1, or gRPC")
         if len(self.members) >= MAX_WORKERS:
             raise InvalidRequest(f"A gateway takes at most {MAX_WORKERS} workers")

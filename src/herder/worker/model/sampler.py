@@ -100,15 +100,15 @@ def _bias(scores: Tensor, sequence: Sequence) -> None:
 
 def _forbid(scores: Tensor, sequence: Sequence) -> None:
     params = sequence.params
-    if allowed := sequence.grammar and sequence.grammar.allowed():
-        forbidden = np.frombuffer(allowed, np.uint8, len(scores)) == 0
+    if sequence.grammar:
+        forbidden = np.frombuffer(sequence.grammar.allowed(), np.uint8, len(scores)) == 0
         scores.masked_fill_(torch.from_numpy(forbidden).to(scores.device), -torch.inf)
     if sequence.generated < params.min_tokens:
         ends = list(params.eos_token_ids | params.stop_token_ids)
         before = scores[ends]
         scores[ends] = -torch.inf
         # A finished grammar leaves nothing but the end.
-        if allowed and scores.max() == -torch.inf:
+        if sequence.grammar and scores.max() == -torch.inf:
             scores[ends] = before
 
 
